@@ -1,0 +1,1 @@
+"""The study contract, settings, runner and result store."""

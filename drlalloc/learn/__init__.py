@@ -1,0 +1,1 @@
+"""Learners and the loop that checkpoints them. Knows nothing of any study."""

@@ -1,0 +1,1 @@
+"""Statistics, figures, claims and HTML, from result tables alone."""

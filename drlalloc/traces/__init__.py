@@ -1,0 +1,1 @@
+"""Users' tables, job files and public traces."""
