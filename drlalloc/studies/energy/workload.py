@@ -1,0 +1,96 @@
+"""DAG jobs as flat arrays, their schedules, and the generator of synthetic jobs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drlalloc.studies.energy.cloud import SERVER, VM_TYPES
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+ANY_VM_TYPE = -1
+REJECTED = -1
+
+MAX_JOB_TASKS = 6
+MAX_DURATION = 3
+EDGE_PROBABILITY = 0.3
+MAX_TRANSFER = 2.0
+DEMAND_RANGE = (0.05, 0.3)
+DEADLINE_FACTOR_RANGE = (1.5, 3.0)
+# No generated job is due later than this after its arrival.
+MAX_JOB_SPAN = int(DEADLINE_FACTOR_RANGE[1] * MAX_JOB_TASKS * MAX_DURATION)
+
+
+class Edges(NamedTuple):
+    """Dependencies as task indices, with parent < child, sorted by child."""
+
+    parent: Ints
+    child: Ints
+    transfer: Ints  # slots that the data takes between two farms
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """One entry per task, in the order of scheduling: jobs by arrival, a job's tasks topologically."""
+
+    job: Ints  # 0, 1, ... without gaps
+    arrival: Ints
+    job_deadline: Ints
+    duration: Ints
+    cpu: Ints  # millionths of a server
+    memory: Ints
+    vm_type: Ints
+    edges: Edges
+
+    def __len__(self) -> int:
+        return len(self.job)
+
+    @cached_property
+    def deadline(self) -> Ints:
+        """The latest finish of each task that leaves its descendants time to run."""
+        return self.job_deadline - descendant_chain(self.duration, self.edges)
+
+
+class Schedule(NamedTuple):
+    server: Ints  # REJECTED for every task of a rejected job
+    start: Ints
+
+
+def descendant_chain(duration: Ints, edges: Edges) -> Ints:
+    """For each task, the longest sum of durations along a chain of its descendants."""
+    chain = np.zeros_like(duration)
+    for parent, child in zip(edges.parent[::-1].tolist(), edges.child[::-1].tolist(), strict=True):
+        chain[parent] = max(chain[parent], duration[child] + chain[child])
+    return chain
+
+
+def to_millionths(share: Floats) -> Ints:
+    """At least one, so that a task which asks for no CPU still keeps its server on."""
+    return np.maximum(np.rint(share * SERVER), 1).astype(np.int64)
+
+
+def generate(rng: np.random.Generator, tasks: int, days: int = 1, demands: Floats | None = None) -> Workload:
+    """Random jobs with exactly `tasks` tasks. `demands` holds (cpu, memory) rows to draw from, if any."""
+    job = np.repeat(np.arange(tasks), rng.integers(1, MAX_JOB_TASKS + 1, tasks))[:tasks]
+    jobs = int(job[-1]) + 1
+    arrival = np.sort(rng.integers(0, 24 * days, jobs))
+    duration = rng.integers(1, MAX_DURATION + 1, tasks)
+
+    child = np.repeat(np.arange(tasks), MAX_JOB_TASKS - 1)
+    parent = child - np.tile(np.arange(1, MAX_JOB_TASKS), tasks)
+    linked = (parent >= np.searchsorted(job, job)[child]) & (rng.random(len(child)) < EDGE_PROBABILITY)
+    transfer = np.ceil(rng.uniform(0, MAX_TRANSFER, int(linked.sum()))).astype(np.int64)
+    edges = Edges(parent[linked], child[linked], transfer)
+
+    critical_path = np.zeros(jobs, dtype=np.int64)
+    np.maximum.at(critical_path, job, duration + descendant_chain(duration, edges))
+    deadline = arrival + np.ceil(rng.uniform(*DEADLINE_FACTOR_RANGE, jobs) * critical_path).astype(np.int64)
+
+    vm_type = rng.integers(0, VM_TYPES, tasks)
+    shares = rng.uniform(*DEMAND_RANGE, (tasks, 2)) if demands is None else rng.choice(demands, tasks)
+    cpu, memory = to_millionths(shares).T
+    return Workload(job, arrival[job], deadline[job], duration, cpu, memory, vm_type, edges)
