@@ -1,0 +1,38 @@
+"""Value estimators. Each maps states [..., values] to terms [..., clusters, terms] that sum to the value."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from .state import CLUSTER_VALUES, JOB_VALUES, WINDOW_LENGTH, WINDOWS, take_apart
+
+
+class LSFC(nn.Module):
+    """RL-LSFC: one LSTM reads every cluster's occupation; a shared layer feeds a branch for each term."""
+
+    @nn.compact
+    def __call__(self, state: jax.Array) -> jax.Array:
+        windows, cluster, job = take_apart(state)
+        # One row per cluster of every state, so that each layer is a plain matrix product.
+        rows = windows.reshape(-1, WINDOWS, WINDOW_LENGTH).swapaxes(0, 1)
+        lstm = nn.RNN(nn.OptimizedLSTMCell(32, name="lstm"), time_major=True)
+        (_, output), _ = lstm(4 * (rows - 0.5), return_carry=True)
+        own = output.reshape(*cluster.shape[:-1], -1)
+        overall = jnp.broadcast_to(own.mean(axis=-2, keepdims=True), own.shape)
+        job = jnp.broadcast_to(job[..., None, :], (*own.shape[:-1], JOB_VALUES))
+        shared = nn.relu(nn.Dense(64, name="shared")(jnp.concatenate([own, overall, cluster, job], axis=-1)))
+        terms = [
+            nn.Dense(1, name=f"{term}_out")(nn.relu(nn.Dense(32, name=f"{term}_hidden")(shared)))
+            for term in ("deadline", "delay")
+        ]
+        return jnp.concatenate(terms, axis=-1)
+
+
+class FC(nn.Module):
+    """RL-FC: fully connected layers from the whole state to each cluster's undivided value."""
+
+    @nn.compact
+    def __call__(self, state: jax.Array) -> jax.Array:
+        hidden = nn.relu(nn.Dense(128, name="first")(state))
+        hidden = nn.relu(nn.Dense(64, name="second")(hidden))
+        return nn.Dense((state.shape[-1] - JOB_VALUES) // CLUSTER_VALUES, name="out")(hidden)[..., None]

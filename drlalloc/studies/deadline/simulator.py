@@ -1,0 +1,166 @@
+"""Runs a policy over a batch of episodes, side by side.
+
+The step and the policy are compiled apart: the step takes seconds to compile and then serves every policy.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from . import dynamics
+from .dynamics import World
+from .model import BIN_WIDTH, Clusters, Jobs, Schedule
+from .state import assemble
+from .tables import NEVER, Array, ClusterTable, EpisodeTable, batch_order, cluster_table, episode_table
+
+MAX_BUFFER = 8
+
+
+class Observation(NamedTuple):
+    """What a policy knows when it places one job."""
+
+    state: jax.Array  # the paper's vector
+    capacity: jax.Array  # [clusters], executors at present
+    maximum: jax.Array  # [clusters]
+    factor: jax.Array  # [clusters]
+    load: jax.Array  # [clusters], running and queued executors
+    committed: jax.Array  # [clusters], mean executors of unfinished jobs, between their batches too
+    executors: jax.Array  # the job's mean request
+    last_cluster: jax.Array  # -1 at first
+    key: jax.Array  # random, new at every placement
+
+
+Score = Callable[[Any, Observation], jax.Array]
+
+
+class Policy(NamedTuple):
+    score: Score  # a score per cluster; the best one that is large enough for the job wins
+    params: Any = None
+    picks_job: bool = False  # whether scores compare across jobs, so that the best waiting job goes first
+
+
+class _Run(NamedTuple):
+    world: World
+    placed: Array  # how many jobs; -1 until the clock has been run to the first arrival
+    buffer: Array  # the next unplaced jobs, in order
+    order: Array  # [jobs]
+
+
+def simulate(
+    clusters: Clusters,
+    episodes: Sequence[Jobs],
+    policy: Policy,
+    seeds: Sequence[int],
+    watch: Callable[[Observation], None] | None = None,
+) -> list[Schedule]:
+    """Each episode's schedule. Episodes have equally many jobs; a seed serves its episode's random choices.
+
+    `watch` sees every observation, with leading axes [episodes, buffered jobs].
+    """
+    count = len(episodes[0])
+    # Synthetic jobs average 4.6 batches; room for 8 each lets one compilation serve every draw.
+    rows = max(8 * count, *(len(jobs.executors) for jobs in episodes)) + 1
+    smallest = min(BIN_WIDTH, *(int(jobs.executors.min()) for jobs in episodes))
+    together = max(int(np.unique(jobs.arrival, return_counts=True)[1].max()) for jobs in episodes)
+    buffer_size = min(together, MAX_BUFFER) if policy.picks_job else 1
+
+    tables = _stack([episode_table(clusters, jobs, rows) for jobs in episodes])
+    fixed = jax.device_put((cluster_table(clusters), tables, np.array(seeds, np.uint32)))
+    world = dynamics.empty_world(
+        clusters, count, rows, slots=min(max(clusters.maximum) // smallest + 1, rows)
+    )
+    runs = _stack([_Run(world, -1, np.arange(buffer_size), np.zeros(count, int))] * len(episodes))
+    params = jax.device_put(policy.params)
+
+    no_scores = jnp.zeros((len(episodes), buffer_size, len(clusters)))
+    runs, seen = _step(*fixed, jax.device_put(runs), no_scores)
+    for _ in range(count):
+        if watch:
+            watch(seen)
+        runs, seen = _step(*fixed, runs, _scores(policy.score, params, seen))
+
+    outcomes = zip(episodes, *jax.device_get((runs.order, runs.world.cluster, runs.world.start)), strict=True)
+    return [_schedule(clusters, *outcome) for outcome in outcomes]
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves, dtype=jax.dtypes.result_type(leaves[0])), *trees)
+
+
+def _schedule(
+    clusters: Clusters, jobs: Jobs, order: np.ndarray, cluster: np.ndarray, starts: np.ndarray
+) -> Schedule:
+    start = np.empty_like(jobs.executors)
+    start[batch_order(jobs)] = starts[: len(start)]
+    run_time = jobs.run_times(clusters)[np.arange(len(jobs)), cluster]
+    return Schedule(order.astype(np.int64), cluster.astype(np.int64), start, start + run_time[jobs.batch_job])
+
+
+@partial(jax.jit, static_argnums=0)
+def _scores(score: Score, params: Any, seen: Observation) -> jax.Array:
+    scores = jax.vmap(jax.vmap(partial(score, params)))(seen).astype(jnp.float32)
+    # Made finite, so that no score can lose to a cluster on which the job would wait for ever.
+    return jnp.nan_to_num(scores, nan=float(np.finfo(np.float32).min))
+
+
+@partial(jax.jit, donate_argnames="runs")
+def _step(
+    clusters: ClusterTable, episodes: EpisodeTable, seeds: jax.Array, runs: _Run, scores: jax.Array
+) -> tuple[_Run, Observation]:
+    """Place one job in each episode, then run to the next arrival, or to the end after the last."""
+    runs, chosen = jax.vmap(partial(_place, clusters))(episodes, runs, scores)
+    until = jax.vmap(_arrival)(episodes, runs.placed)
+    # The loop stays outside vmap, which would otherwise copy every table at every tick.
+    worlds = jax.lax.while_loop(
+        lambda worlds: ~jax.vmap(dynamics.caught_up)(episodes, worlds, until).all(),
+        lambda worlds: jax.vmap(partial(dynamics.tick, clusters))(episodes, worlds, until),
+        jax.vmap(dynamics.slide_history)(runs.world, until),
+    )
+    runs = runs._replace(world=worlds)
+    return runs, jax.vmap(partial(_observe, clusters))(episodes, seeds, runs, chosen)
+
+
+def _arrival(episode: EpisodeTable, job: jax.Array) -> jax.Array:
+    return jnp.where(job < len(episode.arrival), episode.arrival[job], NEVER - 1)
+
+
+def _place(
+    clusters: ClusterTable, episode: EpisodeTable, run: _Run, scores: jax.Array
+) -> tuple[_Run, jax.Array]:
+    arrived = _arrival(episode, run.buffer) <= run.world.now
+    allowed = arrived[:, None] & (episode.peak_executors[run.buffer, None] <= clusters.maximum)
+    slot, cluster = jnp.divmod(jnp.where(allowed, scores, -jnp.inf).argmax(), len(clusters.maximum))
+    job, begun = run.buffer[slot], run.placed >= 0
+    cluster = jnp.where(begun, cluster, -1)
+    # The job after the buffer's last takes the place of the chosen one.
+    moved_up = jnp.append(run.buffer[1:], run.buffer[-1] + 1)
+    buffer = jnp.where(begun & (run.buffer >= job), moved_up, run.buffer)
+    world = dynamics.place(episode, run.world, job, cluster)
+    return _Run(world, run.placed + 1, buffer, run.order.at[run.placed].set(job)), cluster
+
+
+def _observe(
+    clusters: ClusterTable, episode: EpisodeTable, seed: jax.Array, run: _Run, last_cluster: jax.Array
+) -> Observation:
+    world = run.world
+    load = world.running + world.queued
+    occupation = world.history.at[:, -1].set(load) / clusters.maximum[:, None]
+
+    def for_job(job: jax.Array) -> Observation:
+        return Observation(
+            state=assemble(clusters.features, occupation, world.misses, episode.features[job]),
+            capacity=world.capacity,
+            maximum=clusters.maximum,
+            factor=clusters.factor,
+            load=load,
+            committed=world.committed,
+            executors=episode.mean_executors[job],
+            last_cluster=last_cluster,
+            key=jnp.stack([seed, run.placed.astype(jnp.uint32)]),
+        )
+
+    return jax.vmap(for_job)(run.buffer)
