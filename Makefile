@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV := .venv
+READY := $(VENV)/.installed
+DRLALLOC := $(VENV)/bin/drlalloc
+REPRODUCE := $(DRLALLOC) reproduce $(if $(filter-out 0,$(QUICK)),--quick)
+
+.PHONY: install reproduce reproduce-all test lint bench publish
+
+install: $(READY)
+
+# The pins were tested on Python 3.11. Other versions take the newest releases that fit them.
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+reproduce: $(READY)
+	$(REPRODUCE) placement
+
+reproduce-all: $(READY)
+	$(REPRODUCE) placement energy deadline edge batch
+
+test: $(READY)
+	$(VENV)/bin/pytest --numprocesses auto --dist loadfile
+
+lint: $(READY)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: $(READY)
+	$(VENV)/bin/python -m benchmarks
+
+# Copy the small files of out/NAME to results/NAME, as in `make publish NAME=placement`.
+publish:
+	test -n "$(NAME)" -a -f out/$(NAME)/report.html
+	rm -rf results/$(NAME)
+	mkdir -p results/$(NAME)/figures
+	cp -r $(addprefix out/$(NAME)/,report.html summary.csv manifest.json tables) results/$(NAME)
+	cp out/$(NAME)/figures/*.png results/$(NAME)/figures

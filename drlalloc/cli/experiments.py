@@ -1,0 +1,161 @@
+"""train, evaluate, sweep, plot and reproduce."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from drlalloc.cli import options
+from drlalloc.messages import InputError, suggestion
+
+if TYPE_CHECKING:
+    from drlalloc.experiment.definition import Experiment
+    from drlalloc.experiment.executors import Compute
+    from drlalloc.experiment.study import Context
+    from drlalloc.report.page import Report
+
+experiment_argument = click.argument("experiment", required=False)
+
+
+def _prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Experiment, Context, Compute]:
+    from drlalloc.experiment.definition import load_experiment, merge, parse_assignments
+    from drlalloc.experiment.executors import Compute
+    from drlalloc.experiment.study import Context
+    from drlalloc.traces.fetch import traces_folder
+
+    given = {key: value for key, value in flags.items() if value not in (None, (), False)}
+    compute = Compute(given.pop("workers", None), given.pop("scheduler", None))
+    if compute.workers and compute.scheduler:
+        raise InputError("Give --workers or --scheduler, not both.")
+    context = Context(command, traces_folder(given.pop("traces", None)), given.pop("quick", False))
+    parts, assignments = given.pop("parts", ()), given.pop("assignments", ())
+    layers = [command, "quick"] if context.quick else [command]
+    return (
+        load_experiment(name, layers, merge(parse_assignments(assignments), given), parts),
+        context,
+        compute,
+    )
+
+
+def _command_line() -> str:
+    return shlex.join(["drlalloc", *sys.argv[1:]])
+
+
+def _plot(folder: Path) -> Report:
+    from drlalloc.experiment.result_folder import load_results
+    from drlalloc.experiment.study import find_study
+    from drlalloc.report.page import write_report
+
+    results = load_results(folder)
+    return write_report(find_study(str(results.manifest.get("study"))).report, results, folder)
+
+
+@click.command()
+@experiment_argument
+@options.out
+@click.option("--algo", metavar="NAME", help="For placement: nes, a2c or headroom.  [default: nes]")
+@click.option("--network", metavar="shared|dense", help="[default: shared]")
+@click.option("--iterations", metavar="N", help="A larger number continues an earlier run.")
+@options.scenario
+@options.workers
+@options.settings
+def train(experiment: str | None, out: Path, **flags: Any) -> None:
+    """Train a policy into a folder that --policy accepts."""
+    from drlalloc.experiment import commands
+
+    chosen, context, compute = _prepare("train", experiment, flags)
+    trained = commands.train(chosen, context, out, compute, _command_line())
+    seconds = trained.curve["seconds"].sum()
+    click.echo(f"Trained for {len(trained.curve)} iterations in {seconds:.0f} s. Use it with --policy {out}")
+
+
+@click.command()
+@experiment_argument
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
+@click.option(
+    "--placements", type=click.Path(path_type=Path, dir_okay=False), help="Write the first run's decisions."
+)
+@click.option("--show", metavar="TABLE", help="Print this table, such as runs, in place of the summary.")
+@options.scenario
+@options.runs
+@options.workers
+@options.settings
+def evaluate(
+    experiment: str | None, form: str, placements: Path | None, show: str | None, **flags: Any
+) -> None:
+    """Compare policies in one scenario, with 95% intervals."""
+    from drlalloc.cli.output import format_table
+    from drlalloc.experiment import commands
+    from drlalloc.files import csv_text, write_atomic
+
+    chosen, context, compute = _prepare(
+        "evaluate", experiment, flags | {"placements": placements is not None}
+    )
+    results = commands.run(chosen, context, None, compute, _command_line())
+    tables = {"summary": results.summary, "runs": results.runs, **results.tables}
+    for wanted in filter(None, [show, placements and "placements"]):
+        if wanted not in tables:
+            raise InputError(f"This evaluation gives no table '{wanted}'. {suggestion(wanted, tables)}")
+    if placements:
+        table = tables["placements"]
+        # Keys that are the same in every row say nothing about a decision.
+        keys = [name for name in results.runs if name in table and name != "policy"]
+        constant = [name for name in keys if table[name].nunique() <= 1]
+        write_atomic(placements, csv_text(table.drop(columns=constant)))
+    click.echo(format_table(tables[show or "summary"], form))
+
+
+@click.command()
+@experiment_argument
+@options.out
+@options.scenario
+@options.runs
+@options.workers
+@options.scheduler
+@options.settings
+def sweep(experiment: str | None, out: Path, **flags: Any) -> None:
+    """Evaluate policies over a range of scenarios into a folder. Run it again to resume."""
+    from drlalloc.experiment import commands
+
+    chosen, context, compute = _prepare("sweep", experiment, flags)
+    commands.run(chosen, context, out, compute, _command_line())
+    click.echo(f"Wrote {out / 'summary.csv'}. Draw the figures with: drlalloc plot {shlex.quote(str(out))}")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def plot(folder: Path) -> None:
+    """Draw the figures and report.html of a result folder."""
+    _plot(folder)
+    click.echo(f"Wrote {folder / 'report.html'}")
+
+
+@click.command()
+@click.argument("studies", metavar="[STUDY]...", nargs=-1)
+@click.option("--quick", is_flag=True, help="Shipped policies and fewer runs.")
+@click.option("--out", type=click.Path(path_type=Path), help="[default: out/STUDY, or out/STUDY-quick]")
+@options.workers
+@options.scheduler
+@options.settings
+def reproduce(studies: tuple[str, ...], out: Path | None, **flags: Any) -> None:
+    """Train, evaluate and report on a paper. STUDY is any experiment; the default is placement."""
+    from drlalloc.cli.output import aligned
+    from drlalloc.experiment import commands
+    from drlalloc.report.claims import claims_table
+
+    prepared = [_prepare("reproduce", name, flags) for name in studies or [None]]
+    for chosen, context, compute in prepared:
+        name = chosen.name + "-quick" * context.quick
+        folder = out if out and len(prepared) == 1 else (out or Path("out")) / name
+        commands.run(chosen, context, folder, compute, _command_line())
+        report = _plot(folder)
+        if report.claims:
+            click.echo(aligned(claims_table(report.claims)[["number", "scope", "verdict", "claim"]]))
+        click.echo(f"Wrote {folder / 'report.html'}" + " (quick run)" * context.quick)
+
+
+COMMANDS = (train, evaluate, sweep, plot, reproduce)

@@ -1,0 +1,58 @@
+"""The `drlalloc` command. Heavy imports wait inside the commands, so that `--help` is instant."""
+
+from typing import Any
+
+import click
+
+from drlalloc.cli import experiments, trace
+from drlalloc.messages import InputError, collect_notes
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Program(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        from drlalloc.learn.cores import configure_backend
+
+        configure_backend()
+        try:
+            with collect_notes(lambda text: click.echo(f"Note: {text}", err=True)):
+                return super().invoke(context)
+        except InputError as error:
+            raise _BadInput(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            raise click.ClickException(
+                f"{cause}. Finished work is kept; mend this and run it again."
+            ) from None
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="drlalloc")
+def main() -> None:
+    """Train, evaluate and compare policies for cloud resource allocation."""
+
+
+@main.command("list")
+def list_everything() -> None:
+    """List the studies, experiments, policies and workloads."""
+    from drlalloc.experiment.bundled import built_in_experiments
+    from drlalloc.experiment.definition import describe
+    from drlalloc.experiment.study import STUDIES, find_study
+
+    studies = [find_study(name) for name in STUDIES]
+    lines = [("study", study.name, study.summary) for study in studies]
+    lines += [("experiment", name, describe(path)) for name, path in built_in_experiments().items()]
+    for study in studies:
+        lines += [("policy", name, f"({study.name}) {text}") for name, text in study.policies.items()]
+        lines += [("workload", name, f"({study.name}) {text}") for name, text in study.workloads.items()]
+    for kind, name, text in lines:
+        click.echo(f"{kind:<11}{name:<22}{text}")
+
+
+for command in (*experiments.COMMANDS, trace.trace):
+    main.add_command(command)

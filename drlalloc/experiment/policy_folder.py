@@ -1,0 +1,64 @@
+"""A trained policy on disk: weights.safetensors, policy.json and curve.csv."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from drlalloc.experiment.bundled import POLICIES
+from drlalloc.experiment.study import Trained
+from drlalloc.files import csv_text, write_atomic
+from drlalloc.learn.archive import pack, unpack
+from drlalloc.messages import InputError
+
+FORMAT = 1
+
+
+def save_policy(folder: Path, trained: Trained, study: str, command: str) -> None:
+    write_atomic(folder / "weights.safetensors", pack(trained.weights))
+    write_atomic(folder / "curve.csv", csv_text(trained.curve))
+    description = {
+        "format": FORMAT,
+        "study": study,
+        "command": command,
+        "iterations": len(trained.curve),
+        "settings": dict(trained.info),
+    }
+    write_atomic(folder / "policy.json", json.dumps(description, indent=2) + "\n")
+
+
+def load_policy(folder: Path, study: str) -> Trained:
+    if not (folder / "policy.json").is_file():
+        raise InputError(
+            f"{folder} holds no finished policy (no policy.json). Run `drlalloc train` to the end."
+        )
+    description = read_versioned(folder / "policy.json", FORMAT)
+    if description.get("study") != study:
+        raise InputError(f"{folder} is a policy of the study '{description.get('study')}', not of '{study}'.")
+    try:
+        weights = unpack((folder / "weights.safetensors").read_bytes())
+        curve = pd.read_csv(folder / "curve.csv", float_precision="round_trip")
+        return Trained(weights, dict(description["settings"]), curve)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The policy in {folder} is damaged ({error}). Restore it or train it again."
+        ) from None
+
+
+def shipped_policy(name: str, study: str) -> Trained:
+    return load_policy(POLICIES / name, study)
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON file that carries a format version this release can read."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(content["format"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged or was not written by drlalloc. Use another folder.") from None
+    if version > newest:
+        raise InputError(
+            f"{path} has format {version}, newer than this release's {newest}. Upgrade drlalloc."
+        )
+    return content

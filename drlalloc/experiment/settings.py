@@ -1,0 +1,66 @@
+"""The base of every study's settings, and list types that accept `50,75` and `50:350:50`."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+MAX_LIST_LENGTH = 10_000
+
+
+class Section(BaseModel):
+    """A frozen, validated group of settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _expand_range(text: str) -> list[str]:
+    try:
+        start, stop, step = map(Decimal, [*text.split(":"), "1"][: max(3, text.count(":") + 1)])
+        count = int((stop - start) // step) + 1 if step > 0 and stop >= start else 0
+    except (InvalidOperation, ValueError, OverflowError):
+        count = 0
+    if not 0 < count <= MAX_LIST_LENGTH:
+        raise ValueError(f"write a rising range of at most {MAX_LIST_LENGTH:,} values, such as 50:350:50")
+    return [str(start + step * index) for index in range(count)]
+
+
+def expand_numbers(value: Any) -> Any:
+    """A number, a list, or text with commas and inclusive ranges, as a list."""
+    if not isinstance(value, str):
+        return list(value) if hasattr(value, "__iter__") else [value]
+    items = [item.strip() for item in value.split(",")]
+    return [number for item in items for number in (_expand_range(item) if ":" in item else [item])]
+
+
+def _split_names(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Positives = Annotated[tuple[Positive, ...], BeforeValidator(expand_numbers), Field(min_length=1)]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(expand_numbers), Field(min_length=1)]
+Indices = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(expand_numbers)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+
+
+class Settings(Section):
+    """What every study understands. A study adds its own fields and may change these defaults."""
+
+    # Settings that may name a file, which an experiment file then gives relative to itself.
+    path_keys: ClassVar[tuple[str, ...]] = ("policies", "baseline")
+
+    seed: int = Field(0, ge=0, lt=2**31)
+    runs: int = Field(20, ge=1, le=100_000)
+    policies: Names = ()
+    baseline: str | None = None
+    # How many times to train each learned policy from scratch; 0 takes the shipped one.
+    train_seeds: int = Field(0, ge=0, le=100)
+    # Also return the table "placements" for the first run.
+    placements: bool = False
+
+    def chosen_policies(self, default: tuple[str, ...]) -> tuple[str, ...]:
+        """The policies to run, the baseline among them, each once."""
+        baseline = (self.baseline,) if self.baseline else ()
+        return tuple(dict.fromkeys((self.policies or default) + baseline))

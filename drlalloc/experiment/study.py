@@ -1,0 +1,115 @@
+"""The contract between a study and the shared commands.
+
+A study turns settings into *fits* (anything trained) and *cells* (one policy, scenario and training
+seed, with all its runs), and turns the resulting tables into a report. Fits and cells name their code
+as "module:attribute" and carry values, never paths, so that any worker can run them and planning
+needs no JAX.
+"""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from drlalloc.experiment.settings import Settings
+from drlalloc.messages import InputError, suggestion
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from drlalloc.report.page import Report
+    from drlalloc.report.results import Results
+
+STUDIES = {
+    name: f"drlalloc.studies.{name}.study:STUDY"
+    for name in ("placement", "energy", "deadline", "edge", "batch")
+}
+
+Keys = Mapping[str, str | int | float | None]
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Context:
+    command: str  # train, evaluate, sweep or reproduce
+    traces: Path
+    quick: bool = False
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Something to train: `learner(args)` gives a `drlalloc.learn.loop.Learner`."""
+
+    name: str  # its folder under fits/
+    learner: str
+    args: Any  # everything the result depends on, apart from the number of iterations
+    iterations: int
+    keys: Keys = field(default_factory=dict)  # label its rows in the table "curves"
+    info: Mapping[str, Any] = field(default_factory=dict)  # JSON, stored beside the weights
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A finished fit: fresh from training, read from a policy folder, or shipped."""
+
+    weights: Mapping[str, np.ndarray]
+    info: Mapping[str, Any]
+    # One row an iteration. It holds timings, so it is no part of the policy's identity.
+    curve: pd.DataFrame = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`function(args, **fits)` returns tables by name, with each fit passed as a `Trained`.
+
+    The table "runs" has the columns run, metric and value. `keys` are put in front of every table's
+    columns and include `policy`, and `train_seed` for a policy trained in this experiment.
+    """
+
+    keys: Keys
+    function: str
+    args: Any
+    fits: Mapping[str, Fit | Trained] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    data: Mapping[str, str] = field(default_factory=dict)  # the name and SHA-256 of each input
+
+
+class Study(ABC, Generic[SettingsT]):
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    policies: ClassVar[Mapping[str, str]]  # name: one line
+    workloads: ClassVar[Mapping[str, str]]
+    settings: type[SettingsT]
+
+    @abstractmethod
+    def training(self, settings: SettingsT, context: Context) -> Fit:
+        """What `drlalloc train` trains."""
+
+    @abstractmethod
+    def plan(self, settings: SettingsT, context: Context) -> Plan:
+        """The cells of one part of an experiment. Input is read and checked here."""
+
+    @abstractmethod
+    def report(self, results: Results) -> Report:
+        """Figures, tables and claims for whatever rows the results hold."""
+
+
+def resolve(reference: str) -> Any:
+    module, _, attribute = reference.partition(":")
+    return getattr(importlib.import_module(module), attribute)
+
+
+def find_study(name: str) -> Study[Any]:
+    if name not in STUDIES:
+        raise InputError(f"There is no study '{name}'. {suggestion(name, STUDIES)}")
+    study: Study[Any] = resolve(STUDIES[name])
+    return study

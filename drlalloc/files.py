@@ -1,0 +1,66 @@
+"""Atomic writes, file hashes, and CSV that is safe to open in a spreadsheet."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+PARTIAL_SUFFIX = ".partial"
+# The quote is listed too, so that escaping can be undone.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` only once it is complete and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and not path.is_file():
+        # Renaming would replace a pipe or a device such as /dev/stdout.
+        with path.open("wb") as handle:
+            yield handle
+        return
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as handle:
+            yield handle
+            handle.flush()
+            os.fsync(handle.fileno())
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    with atomic_file(path) as handle:
+        handle.write(content.encode() if isinstance(content, str) else content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def escape_cell(cell: Any) -> Any:
+    """Keep text from being run as a spreadsheet formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def unescape_cell(cell: Any) -> Any:
+    return cell.removeprefix("'") if isinstance(cell, str) else cell
+
+
+def csv_text(frame: Any) -> str:
+    """A DataFrame as CSV, with text escaped and whole numbers written without a decimal point."""
+    safe = frame.rename(columns=escape_cell)
+    for name in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = safe[name].map(escape_cell)
+    return str(safe.to_csv(index=False, lineterminator="\n", float_format=_shortest))
+
+
+def _shortest(number: float) -> str:
+    return str(number).removesuffix(".0")

@@ -1,0 +1,50 @@
+"""How a process uses the machine: single-threaded XLA, a compilation cache, and threads of its own."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# The cores that the current task may use for itself.
+THREADS: ContextVar[int] = ContextVar("threads", default=1)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def configure_backend() -> None:
+    """Call before JAX is imported. The user's own environment variables win."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc" / "jax"
+    defaults = {
+        # Hand-offs between threads cost more than they save in small steps, and reorder float sums.
+        "PJRT_NPROC": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
+        # Several workers may share one GPU.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        if os.access(cache, os.W_OK):
+            defaults["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+    except OSError:
+        pass  # a read-only home costs only the cache
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Compiled code releases the interpreter lock, so threads run it side by side."""
+    threads = min(THREADS.get(), len(items))
+    if threads <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))

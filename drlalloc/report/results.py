@@ -1,0 +1,37 @@
+"""What a study's report is made from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Results:
+    manifest: Mapping[str, Any]
+    runs: pd.DataFrame  # policy, train_seed, the study's keys, run, metric, value
+    summary: pd.DataFrame  # policy, the study's keys, metric, mean, ci_low, ci_high, runs
+    tables: Mapping[str, pd.DataFrame]  # "curves", and whatever else the cells returned
+
+    @property
+    def settings(self) -> Mapping[str, Mapping[str, Any]]:
+        """The resolved settings of each part, as JSON. Without parts the one name is ""."""
+        settings: Mapping[str, Mapping[str, Any]] = self.manifest["settings"]
+        return settings
+
+    def part(self, name: str) -> "Results":
+        """The rows of one part. Tables that belong to no part, such as curves, stay whole."""
+
+        def rows(table: pd.DataFrame) -> pd.DataFrame:
+            return table[table["part"] == name] if "part" in table else table
+
+        tables = {key: rows(table) for key, table in self.tables.items()}
+        return Results(self.manifest, rows(self.runs), rows(self.summary), tables)
+
+
+def select(table: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
+    """The rows with these values; None or NaN selects empty cells."""
+    for column, value in wanted.items():
+        table = table[table[column].isna() if pd.isna(value) else table[column] == value]
+    return table

@@ -1,0 +1,131 @@
+"""Finished task runs from the Google 2011 cluster trace (Wilkes and Reiss), a part at a time."""
+
+import gzip
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from drlalloc.messages import InputError
+from drlalloc.traces.jobs import Jobs, concatenate
+
+RESOURCES = ("cpu", "memory", "disk")
+TRAIN_PARTS = (235, 236, 237, 238, 239)
+TEST_PARTS = (0, 1)
+SEGMENT_JOBS = 100_000
+KEPT = "finished runs kept"
+
+_COLUMNS = {0: "time", 2: "job", 3: "task", 5: "event", 9: "cpu", 10: "memory", 11: "disk"}
+_SCHEDULE, _FINISH = 1, 4
+_OTHER_ENDS = {_SCHEDULE: "scheduled again", 2: "evicted", 3: "failed", 5: "killed", 6: "lost"}
+_AFTER_WINDOW = 2**63 - 1
+_STILL_RUNNING = "still running at the end of the parts"
+
+
+def part_name(number: int) -> str:
+    return f"task_events/part-{number:05d}-of-00500.csv.gz"
+
+
+def part_paths(traces: Path, numbers: Iterable[int]) -> list[Path]:
+    return [traces / "google2011" / part_name(number) for number in numbers]
+
+
+def available(traces: Path, numbers: Iterable[int] = (*TRAIN_PARTS, *TEST_PARTS)) -> bool:
+    return all(path.is_file() for path in part_paths(traces, numbers))
+
+
+def load_parts(traces: Path, numbers: Sequence[int]) -> Jobs:
+    """The jobs of these parts in order of arrival, with raw requests (shares of the largest machine)."""
+    if not available(traces, numbers):
+        default = set(numbers) <= {*TRAIN_PARTS, *TEST_PARTS}
+        parts = "" if default else f" --parts {','.join(map(str, numbers))}"
+        raise InputError(
+            f"The Google trace is not under {traces}. Get it with `drlalloc trace fetch google2011{parts}`, "
+            "point --traces at it, or use --workload google-synthetic."
+        )
+    jobs = concatenate([piece for piece, _ in finished_runs(part_paths(traces, numbers), Counter())])
+    return jobs.take(np.argsort(jobs.arrival, kind="stable"))
+
+
+def finished_runs(paths: Sequence[Path], counts: Counter[str]) -> Iterator[tuple[Jobs, np.ndarray]]:
+    """The runs that finish in each part, with their segment numbers. `counts` learns what was dropped.
+
+    Only the tasks still running are carried from part to part, and never across a missing part.
+    """
+    numbered = sorted((_part_number(path), path) for path in paths)
+    running = None
+    segment, filled, previous = 0, 0, None
+    for number, path in numbered:
+        if number == previous:
+            raise InputError(f"Part {number} is given twice. Name each part once.")
+        if running is not None and number - 1 != previous:
+            counts[_STILL_RUNNING] += len(running)
+            running, segment, filled = None, segment - (-filled // SEGMENT_JOBS), 0
+        jobs, running = _pair(pd.concat([running, _read_events(path)], ignore_index=True), counts)
+        yield jobs, segment + (filled + np.arange(len(jobs))) // SEGMENT_JOBS
+        filled, previous = filled + len(jobs), number
+    counts[_STILL_RUNNING] += 0 if running is None else len(running)
+
+
+def _pair(events: pd.DataFrame, counts: Counter[str]) -> tuple[Jobs, pd.DataFrame]:
+    """Match each SCHEDULE with its task's next event; also return those that have none yet."""
+    events = events.sort_values(["job", "task", "time"], kind="stable")
+    time, kind = events["time"].to_numpy(), events["event"].to_numpy()
+    task = events[["job", "task"]].to_numpy()
+    has_next = np.append((task[1:] == task[:-1]).all(axis=1), False)[: len(events)]
+    next_kind, next_time = np.roll(kind, -1), np.roll(time, -1)
+    demand = events[list(RESOURCES)].to_numpy()
+    scheduled = kind == _SCHEDULE
+    counts["finished without a SCHEDULE in these parts"] += int(
+        ((kind == _FINISH) & ~np.roll(scheduled & has_next, 1)).sum()
+    )
+
+    kept = scheduled & has_next
+    reasons = {name: next_kind == code for code, name in _OTHER_ENDS.items()} | {
+        "started before the trace": time == 0,
+        "ended after the trace": next_time == _AFTER_WINDOW,
+        "request missing": np.isnan(demand).any(axis=1),
+    }
+    for reason, applies in reasons.items():
+        counts[reason] += int((kept & applies).sum())
+        kept &= ~applies
+    counts[KEPT] += int(kept.sum())
+    rows = np.flatnonzero(kept)
+    rows = rows[np.lexsort((events.index.to_numpy()[rows], time[rows]))]
+    jobs = Jobs(time[rows], next_time[rows] - time[rows], 6, RESOURCES, demand[rows])
+    return jobs, events[scheduled & ~has_next]
+
+
+def _part_number(path: Path) -> int:
+    match = re.match(r"part-(\d+)-of-\d+", path.name)
+    if match is None:
+        raise InputError(
+            f"{path}: keep Google's file name (part-00000-of-00500.csv.gz), which gives the order."
+        )
+    return int(match[1])
+
+
+def _read_events(path: Path) -> pd.DataFrame:
+    kinds = {index: np.float64 if name in RESOURCES else np.int64 for index, name in _COLUMNS.items()}
+    try:
+        events = pd.read_csv(
+            path, header=None, usecols=list(_COLUMNS), dtype=kinds, float_precision="round_trip"
+        )
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path} is a truncated or damaged gzip archive. Fetch it again.") from None
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path} is not a task_events part ({error}). Fetch it again.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    events = events.rename(columns=_COLUMNS)
+    requests = events[list(RESOURCES)].to_numpy()
+    bad = ((requests < 0) | np.isinf(requests)).any(axis=1) | (events["time"] < 0).to_numpy()
+    if bad.any():
+        raise InputError(
+            f"{path}, line {bad.argmax() + 1}: a negative or infinite value. Fetch the part again."
+        )
+    return events[events["event"].isin([_FINISH, *_OTHER_ENDS])]

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from drlalloc.cli.main import main
+from drlalloc.learn.cores import configure_backend
+
+configure_backend()
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+TRACES = Path(os.environ.get("DRLALLOC_TRACES") or "traces").resolve()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run a command in an empty folder that has no real data, and check its exit status."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DRLALLOC_TRACES", raising=False)
+
+    def run(*words, status=0):
+        result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def google_traces():
+    from drlalloc.traces import google
+
+    if not google.available(TRACES):
+        pytest.skip("the Google trace is not under $DRLALLOC_TRACES")
+    return TRACES
+
+
+@pytest.fixture(scope="session")
+def pitot_traces():
+    if not (TRACES / "pitot" / "data.npz").is_file():
+        pytest.skip("the Pitot measurements are not under $DRLALLOC_TRACES")
+    return TRACES
