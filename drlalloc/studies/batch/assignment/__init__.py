@@ -1,0 +1,1 @@
+"""Assigning a batch of independent tasks to virtual machines."""
