@@ -1,4 +1,4 @@
-"""Small hand-made workloads. All tests use the default cloud and batches of five, so each policy compiles once."""
+"""Small made-up workloads. Tests keep to 20 servers and batches of five, so each policy compiles once."""
 
 import numpy as np
 

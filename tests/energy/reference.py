@@ -1,4 +1,4 @@
-"""The model and every policy again in plain Python: slow, by brute force, and sharing no rule with the product."""
+"""The model and every policy again in plain Python: by brute force, sharing no code with the product."""
 
 from collections import Counter, defaultdict
 from statistics import fmean

@@ -7,7 +7,7 @@ import pytest
 from drlalloc.studies.energy import observation, simulator
 from drlalloc.studies.energy.audit import measure
 from drlalloc.studies.energy.cloud import Cloud
-from drlalloc.studies.energy.dqn import HIDDEN_UNITS, STAGES
+from drlalloc.studies.energy.layout import HIDDEN_UNITS, STAGES
 from drlalloc.studies.energy.scheduling import BASELINES, schedule_batch
 from drlalloc.studies.energy.workload import generate
 

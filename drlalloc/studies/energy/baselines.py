@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drlalloc.studies.energy.cloud import KNEE, SERVER
+from drlalloc.studies.energy.layout import DELAYS
 from drlalloc.studies.energy.simulator import (
-    DELAYS,
     Choice,
     Problem,
     State,

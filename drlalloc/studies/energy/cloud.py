@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 # Demands are whole millionths of a server, so that reserving and releasing are exact.
 SERVER = 1_000_000
 VM_TYPES = 3
+MAX_PRICE = 1_000_000
 
 # Power of one server, in units of 0.1 kW: static while it is on, linear up to the knee, quadratic above.
 STATIC_POWER = 1.0
@@ -17,7 +18,7 @@ KNEE = 0.7
 KW_PER_UNIT = 0.1
 
 # Cents per kWh for each hour of the day: Ontario's summer weekday tariff of 2018.
-ONTARIO_TARIFF = (6.5,) * 7 + (9.4,) * 4 + (13.2,) * 6 + (9.4,) * 2 + (6.5,) * 5
+ONTARIO_TARIFF: tuple[float, ...] = (6.5,) * 7 + (9.4,) * 4 + (13.2,) * 6 + (9.4,) * 2 + (6.5,) * 5
 
 
 @dataclass(frozen=True)

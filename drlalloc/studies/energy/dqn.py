@@ -7,15 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from drlalloc.studies.energy.observation import (
-    FARM_FEATURES,
-    SERVER_FEATURES,
-    Options,
-    farm_options,
-    server_options,
-)
+from drlalloc.studies.energy.layout import DELAYS, HIDDEN_UNITS, STAGES
+from drlalloc.studies.energy.observation import Options, farm_options, server_options
 from drlalloc.studies.energy.simulator import (
-    DELAYS,
     Choice,
     Problem,
     State,
@@ -25,9 +19,6 @@ from drlalloc.studies.energy.simulator import (
     place_tasks,
 )
 from drlalloc.studies.energy.workload import REJECTED
-
-STAGES = {"farm": FARM_FEATURES, "server": SERVER_FEATURES}
-HIDDEN_UNITS = 64
 
 # Flax parameters by stage.
 Params = dict[str, Any]
@@ -70,7 +61,7 @@ def decide(
         action = jnp.argmax(jnp.where(options.feasible, values, -jnp.inf))
         if explore is not None:
             count = jnp.cumsum(options.feasible)
-            drawn = jnp.argmax(count > jnp.floor(explore[stage] * count[-1]))
+            drawn = jnp.argmax(count > jnp.minimum(explore[stage] * count[-1], count[-1] - 1))
             action = jnp.where(explore[stage] >= 0, drawn, action)
         return Decision(options, action)
 

@@ -5,16 +5,13 @@ Features are shares and ratios, so that a network trained on one cloud runs on a
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from drlalloc.studies.energy.cloud import SERVER
-from drlalloc.studies.energy.simulator import DELAYS, Problem, State, Task, has_room, supports
+from drlalloc.studies.energy.layout import DELAYS
+from drlalloc.studies.energy.simulator import Problem, State, Task, has_room, supports
 from drlalloc.studies.energy.workload import MAX_DURATION, MAX_JOB_TASKS
-
-FARM_FEATURES = 16
-SERVER_FEATURES = 9
 
 
 class Options(NamedTuple):
@@ -30,8 +27,8 @@ def farm_options(problem: Problem, state: State, task: Task, earliest: Array) ->
 
     def rows(table: Array, offset: Array) -> Array:
         """[farms, DELAYS, farm_size] of a [slots, servers] table."""
-        corner = jax.vmap(lambda slot, server: lax.dynamic_slice(table, (slot, server), (DELAYS, farm_size)))
-        return corner(earliest + offset, problem.server_ids[:, 0])
+        row = (start + offset) * farms + jnp.arange(farms)[:, None]
+        return jnp.take(table.reshape(-1, farm_size), row, axis=0, mode="clip")
 
     def add_slot(offset: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         fits, cpu_sum, memory_sum, slots_on, price_sum, power_sum, power_peak = sums
@@ -74,7 +71,7 @@ def farm_options(problem: Problem, state: State, task: Task, earliest: Array) ->
         jnp.floor(rank) / task.duration,
         2 * (rank - jnp.floor(rank)),
     )
-    return Options(features.reshape(-1, FARM_FEATURES), ((rank > 0) & (slack >= 0)).ravel())
+    return Options(features.reshape(farms * DELAYS, -1), ((rank > 0) & (slack >= 0)).ravel())
 
 
 def server_options(problem: Problem, state: State, task: Task, farm: Array, start: Array) -> Options:

@@ -9,14 +9,14 @@ import optax
 from jax import Array, lax
 
 from drlalloc.studies.energy.cloud import Cloud
-from drlalloc.studies.energy.dqn import STAGES, Params, decide, init_params, q_values
+from drlalloc.studies.energy.dqn import Params, decide, init_params, q_values
+from drlalloc.studies.energy.layout import REPLAY_CAPACITY, STAGES, option_shapes
 from drlalloc.studies.energy.replay import Batch, Replay, empty_replay, end_episode, record, sample
-from drlalloc.studies.energy.simulator import DELAYS, Problem, State, empty_state, step
+from drlalloc.studies.energy.simulator import Problem, State, empty_state, step
 from drlalloc.studies.energy.workload import REJECTED
 
 REJECTION_PENALTY = 20.0  # cents for each task of a rejected job
 REWARD_SCALE = 10.0
-REPLAY_CAPACITY = 20_000
 BATCH_SIZE = 64
 STEPS_PER_UPDATE = 4
 STEPS_PER_TARGET_COPY = 500
@@ -42,20 +42,19 @@ class Agent(NamedTuple):
 @partial(jax.jit, static_argnums=(0, 1))
 def new_agent(rule: Rule, cloud: Cloud, key: Array) -> Agent:
     params = init_params(key)
-    shapes = {"farm": (cloud.farms * DELAYS, STAGES["farm"]), "server": (cloud.farm_size, STAGES["server"])}
-    replay = empty_replay(REPLAY_CAPACITY, shapes)
+    replay = empty_replay(REPLAY_CAPACITY, option_shapes(cloud))
     return Agent(params, params, rule.transformation().init(params), replay, jnp.int32(0))
 
 
 def td_targets(reward: Array, terminal: Array, next_values: Array, feasible: Array, discount: float) -> Array:
     """r + γ max Q over the feasible next actions, or r at the end of an episode."""
-    best = jnp.where(feasible, next_values, -jnp.inf).max(axis=-1)
+    best: Array = jnp.where(feasible, next_values, -jnp.inf).max(axis=-1)
     return reward + jnp.where(terminal, 0.0, discount * best)
 
 
 def td_loss(params: Params, target: Params, batch: Batch, discount: float) -> Array:
     """The sum of the stages' mean squared errors. They share no weights, so each trains on its own."""
-    loss = jnp.float32(0)
+    loss: Array = jnp.float32(0)
     for stage, following in batch.following.items():
         next_values = q_values(target, stage, following.features)
         targets = td_targets(batch.reward, batch.terminal, next_values, following.feasible, discount)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -19,28 +19,37 @@ BASELINES: dict[str, Callable[[Problem], State]] = {
     "greedy": greedy,
     "ferpts-style": ferpts_style,
 }
+TASKS_PER_BATCH = 3000
+MAX_BATCH = 5
+
+
+def runs_per_batch(tasks: int) -> int:
+    """Small runs share a call; large ones go alone, which bounds memory and times each of them."""
+    return min(max(TASKS_PER_BATCH // tasks, 1), MAX_BATCH)
 
 
 def schedule_batch(
     policy: str | Params, cloud: Cloud, workloads: Sequence[Workload]
 ) -> tuple[list[Schedule], float]:
     """Schedules by a baseline's name or a DQN's weights, and the CPU seconds they took once compiled."""
-    baseline, params = (policy, None) if isinstance(policy, str) else (None, policy)
-    problems = jax.block_until_ready(stack_problems(cloud, workloads))
-    compiled = _schedule.lower(baseline, params, problems).compile()
+    run, params = (_compiled(policy), {}) if isinstance(policy, str) else (_compiled(None), policy)
+    problems = jax.device_put(stack_problems(cloud, workloads))
+    # A call without tasks compiles, so that the clock sees only the scheduling.
+    jax.block_until_ready(
+        run(params, problems._replace(task_count=jax.device_put(np.zeros(len(workloads), np.int32))))
+    )
     began = time.process_time()
-    placements = jax.block_until_ready(compiled(params, problems))
+    placements = jax.block_until_ready(run(params, problems))
     seconds = time.process_time() - began
     servers, starts = (np.asarray(values, dtype=np.int64) for values in placements)
     return [Schedule(servers[i, : len(w)], starts[i, : len(w)]) for i, w in enumerate(workloads)], seconds
 
 
-@partial(jax.jit, static_argnums=0)
-def _schedule(baseline: str | None, params: Params, problems: Problem) -> tuple[Array, Array]:
-    def one_run(problem: Problem) -> tuple[Array, Array]:
+@cache
+def _compiled(baseline: str | None) -> Callable[[Params, Problem], tuple[Array, Array]]:
+    def one_run(params: Params, problem: Problem) -> tuple[Array, Array]:
         state = dqn(problem, params) if baseline is None else BASELINES[baseline](problem)
         return state.server, state.start
 
     # Not vmap: it would copy every run's tables at each turn of loops whose lengths differ between runs.
-    placements: tuple[Array, Array] = lax.map(one_run, problems)
-    return placements
+    return jax.jit(lambda params, problems: lax.map(partial(one_run, params), problems))

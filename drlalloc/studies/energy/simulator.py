@@ -4,13 +4,12 @@ Loops run over a task's own parents and slots, so neither long tasks nor wide DA
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
 
 from drlalloc.studies.energy.cloud import (
     KNEE,
@@ -22,10 +21,9 @@ from drlalloc.studies.energy.cloud import (
     VM_TYPES,
     Cloud,
 )
+from drlalloc.studies.energy.layout import DELAYS
 from drlalloc.studies.energy.workload import REJECTED, Ints, Workload
 
-# Policies look at this many consecutive start times at once.
-DELAYS = 8
 # Arrays are padded so that workloads of similar size share one compilation.
 MIN_PADDED_LENGTH = 8192
 SLOT_PADDING = 96
@@ -79,14 +77,14 @@ class Choice(NamedTuple):
 
 
 def stack_problems(cloud: Cloud, workloads: Sequence[Workload]) -> Problem:
-    """A Problem with a leading axis of runs."""
+    """A Problem with a leading axis of runs, still in NumPy arrays."""
     longest = max(max(len(w), len(w.edges.child), MIN_PADDED_LENGTH) for w in workloads)
     length = 1 << (longest - 1).bit_length()
     last_read = max(int(w.job_deadline.max()) for w in workloads) + DELAYS
     slots = -(-last_read // SLOT_PADDING) * SLOT_PADDING
 
-    def padded(values: Ints) -> NDArray[np.int32]:
-        return np.pad(values, (0, length - len(values))).astype(np.int32)
+    def padded(values: Ints) -> Any:
+        return np.pad(values.clip(-(2**30), 2**30), (0, length - len(values))).astype(np.int32)
 
     def problem(w: Workload) -> Problem:
         index = np.arange(len(w))
@@ -96,17 +94,18 @@ def stack_problems(cloud: Cloud, workloads: Sequence[Workload]) -> Problem:
             *(np.searchsorted(w.edges.child, index, side) for side in ("left", "right")),
         )
         prices = (np.mean(cloud.tariff), cloud.low_rate, cloud.high_rate, cloud.threshold)
-        return Problem(
-            Task(*map(padded, columns)),
+        fields: tuple[Any, ...] = (
+            Task._make(map(padded, columns)),
             np.int32(len(w)),
             padded(w.edges.parent),
             padded(w.edges.transfer),
             np.arange(cloud.servers, dtype=np.int32).reshape(cloud.farms, -1),
             cloud.time_of_use(slots).astype(np.float32),
-            *map(np.float32, prices),
+            *np.array(prices, np.float32),
         )
+        return Problem(*fields)
 
-    stacked: Problem = jax.tree.map(lambda *runs: jnp.asarray(np.stack(runs)), *map(problem, workloads))
+    stacked: Problem = jax.tree.map(lambda *runs: np.stack(runs), *map(problem, workloads))
     return stacked
 
 
@@ -159,7 +158,7 @@ def release(problem: Problem, state: State, begin: Array, end: Array) -> State:
 
     def release_task(index: Array, state: State) -> State:
         state = _book(problem, state, index, sign=-1)
-        return state._replace(server=state.server.at[index].set(REJECTED))
+        return state._replace(server=_put(state.server, REJECTED, index))
 
     released: State = lax.fori_loop(begin, end, release_task, state)
     return released
@@ -171,8 +170,8 @@ def step(problem: Problem, state: State, choice: Choice) -> State:
     task = problem.task(index)
     rejected = choice.server == REJECTED
     state = state._replace(
-        server=state.server.at[index].set(choice.server),
-        start=state.start.at[index].set(choice.start),
+        server=_put(state.server, choice.server, index),
+        start=_put(state.start, choice.start, index),
         next_task=jnp.where(rejected, task.job_end, index + 1),
     )
     state = _book(problem, state, index, sign=1)
@@ -194,16 +193,21 @@ def _book(problem: Problem, state: State, index: Array, sign: int) -> State:
     finish = jnp.where(server == REJECTED, start, start + task.duration)
 
     def book_slot(slot: Array, state: State) -> State:
-        cpu = state.cpu.at[slot, server].add(sign * task.cpu)
+        cpu = _put(state.cpu, state.cpu[slot, server] + sign * task.cpu, slot, server)
         # Reading after the write lets XLA update the table in place.
         used = cpu[slot, server]
         extra = server_power(used) - server_power(used - sign * task.cpu)
         return state._replace(
             cpu=cpu,
-            memory=state.memory.at[slot, server].add(sign * task.memory),
-            power=state.power.at[slot].add(extra),
+            memory=_put(state.memory, state.memory[slot, server] + sign * task.memory, slot, server),
+            power=_put(state.power, state.power[slot] + extra, slot),
             cost=state.cost + cost_increase(problem, problem.time_of_use[slot], state.power[slot], extra),
         )
 
     booked: State = lax.fori_loop(start, finish, book_slot, state)
     return booked
+
+
+def _put(table: Array, value: Array | int, *index: Array) -> Array:
+    """Like `.at[index].set`, without the bounds handling of a scatter."""
+    return lax.dynamic_update_slice(table, jnp.full((1,) * table.ndim, value, table.dtype), index)

@@ -1,0 +1,183 @@
+"""A user's DAG jobs: a table with one row per task."""
+
+import heapq
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from drlalloc.messages import InputError, note
+from drlalloc.studies.energy.cloud import VM_TYPES
+from drlalloc.studies.energy.workload import (
+    ANY_VM_TYPE,
+    MAX_HOURS,
+    MAX_TASKS,
+    Edges,
+    Floats,
+    Ints,
+    Workload,
+    to_millionths,
+)
+from drlalloc.traces.numerals import float_or_nan
+from drlalloc.traces.table import Table, read_table
+
+REQUIRED = ("job", "task", "arrival", "deadline", "duration", "cpu", "memory")
+OPTIONAL = ("vm_type", "parents")
+
+# For each row, the rows of its parents and the hours that their data takes between farms.
+Parents = list[dict[int, float]]
+
+
+@dataclass(frozen=True)
+class JobFile:
+    workload: Workload
+    job_names: tuple[str, ...]  # both per task, in the workload's order
+    task_names: tuple[str, ...]
+
+
+def read_job_file(path: Path) -> JobFile:
+    table = read_table(path, REQUIRED)
+    if len(table) > MAX_TASKS:
+        raise InputError(f"{path} has {len(table):,} tasks, over the limit of {MAX_TASKS:,}. Split it.")
+    _refuse_misnamed_columns(table)
+    for column in ("job", "task"):
+        table.refuse(table.text(column) == "", column, f"is empty. Name the {column} in every row.")
+    job_names, task_names = table.text("job").tolist(), table.text("task").tolist()
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(job_names))}
+    job = np.array([numbers[name] for name in job_names])
+
+    arrival, deadline = (_per_job(table, column, job) for column in ("arrival", "deadline"))
+    table.refuse(
+        deadline <= arrival, "deadline", "is not after the arrival. Count both from the first midnight."
+    )
+    duration = _hours(table, "duration")
+    cpu, memory = (_share(table, column) for column in ("cpu", "memory"))
+    vm_type = _vm_types(table)
+    parents = _parents(table, job_names, task_names)
+
+    order = _scheduling_order(table, parents, arrival, job)
+    edges = _edges(parents, order)
+    slots = np.ceil(arrival), np.floor(deadline), np.maximum(np.ceil(duration), 1)
+    first_slot, last_slot, slots_held = (column[order].astype(np.int64) for column in slots)
+    workload = Workload(
+        job=np.cumsum(np.diff(job[order], prepend=job[order[0]]) != 0),
+        arrival=first_slot,
+        job_deadline=last_slot,
+        duration=slots_held,
+        cpu=cpu[order],
+        memory=memory[order],
+        vm_type=vm_type[order],
+        edges=edges,
+    )
+
+    table.note_unused(REQUIRED + OPTIONAL)
+    if rounded := int(np.not_equal(slots, (arrival, deadline, duration)).any(axis=0).sum()):
+        note(
+            f"{path.name}: a slot is an hour, so in {rounded} of {len(table)} rows the arrival or duration "
+            "is rounded up, or the deadline down."
+        )
+    if hopeless := len(set(workload.job[workload.arrival + workload.duration > workload.deadline])):
+        note(
+            f"{path.name}: {hopeless} of {len(numbers)} jobs cannot meet their deadline on idle servers, "
+            "so every policy rejects them."
+        )
+    return JobFile(workload, *(tuple(names[row] for row in order) for names in (job_names, task_names)))
+
+
+def _refuse_misnamed_columns(table: Table) -> None:
+    """Ignoring one of these would silently drop constraints."""
+    near_misses = {"parents": ("parent", "depends_on", "dependencies"), "vm_type": ("vmtype", "vm_types")}
+    for column, names in near_misses.items():
+        for name in names:
+            if name in table.columns and column not in table.columns:
+                raise InputError(f"{table.path}: rename the column '{name}' to '{column}', or remove it.")
+
+
+def _hours(table: Table, column: str, empty: bool = False) -> Floats:
+    hours = table.numbers(column, empty=empty)
+    table.refuse(hours > MAX_HOURS, column, f"is over {MAX_HOURS:,}. Give hours, not seconds or timestamps.")
+    # A spreadsheet's 3.0000000000000004 is not a fourth hour.
+    return hours.round(9)
+
+
+def _per_job(table: Table, column: str, job: Ints) -> Floats:
+    """A value that a job gives once, or repeats in its rows."""
+    hours = _hours(table, column, empty=True)
+    given = ~np.isnan(hours)
+    jobs, first = np.unique(job[given], return_index=True)
+    table.refuse(~np.isin(job, jobs), column, "is empty in every row of this job. Fill in one.")
+    of_job: Floats = hours[given][first][job]
+    table.refuse(given & (hours != of_job), column, f"differs from an earlier row. Give a job one {column}.")
+    return of_job
+
+
+def _share(table: Table, column: str) -> Ints:
+    share = table.numbers(column)
+    table.refuse(share > 1, column, "is more than one server. Give a share of a server, from 0 to 1.")
+    return to_millionths(share)
+
+
+def _vm_types(table: Table) -> Ints:
+    if "vm_type" not in table.columns:
+        return np.full(len(table), ANY_VM_TYPE)
+    vm_type: Floats = np.nan_to_num(table.numbers("vm_type", empty=True), nan=ANY_VM_TYPE)
+    known = np.isin(vm_type, [ANY_VM_TYPE, *range(VM_TYPES)])
+    table.refuse(~known, "vm_type", "is no VM type. Write 0, 1 or 2, or nothing for any server.")
+    return vm_type.astype(np.int64)
+
+
+def _parents(table: Table, job_names: list[str], task_names: list[str]) -> Parents:
+    rows: dict[tuple[str, str], int] = {}
+    for row, key in enumerate(zip(job_names, task_names, strict=True)):
+        if rows.setdefault(key, row) != row:
+            raise table.fault(row, "task", f"job '{key[0]}' already has a task '{key[1]}'. Rename one.")
+    parents: Parents = [{} for _ in job_names]
+    for row, cell in enumerate(table.text("parents").tolist() if "parents" in table.columns else ()):
+        for entry in re.sub(r"\s*:\s*", ":", cell).split():
+            name, colon, text = entry.partition(":")
+            parent = rows.get((job_names[row], name))
+            hours = float_or_nan(text.replace(",", ".")) if colon else 0.0
+            if parent is None:
+                problem = f"job '{job_names[row]}' has no task '{name}'."
+            elif not 0 <= hours <= MAX_HOURS:
+                problem = f"'{text}' is no transfer time in hours."
+            elif parent in parents[row]:
+                problem = f"'{name}' is listed twice."
+            else:
+                parents[row][parent] = hours
+                continue
+            remedy = (
+                "List parents with spaces between them, as in 'load:1.5 clean'; names hold no space or colon."
+            )
+            raise table.fault(row, "parents", f"{problem} {remedy}")
+    return parents
+
+
+def _scheduling_order(table: Table, parents: Parents, arrival: Floats, job: Ints) -> list[int]:
+    """Rows by their job's arrival, parents first, and otherwise as in the file."""
+    children: list[list[int]] = [[] for _ in parents]
+    for row, own in enumerate(parents):
+        for parent in own:
+            children[parent].append(row)
+    waiting = [len(own) for own in parents]
+    rank = list(zip(arrival.tolist(), job.tolist(), range(len(job)), strict=True))
+    ready = sorted(rank[row] for row, count in enumerate(waiting) if not count)
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready)[-1])
+        for child in children[order[-1]]:
+            waiting[child] -= 1
+            if not waiting[child]:
+                heapq.heappush(ready, rank[child])
+    table.refuse(
+        np.array(waiting) > 0, "parents", "leads to a cycle of tasks. Remove one of its dependencies."
+    )
+    return order
+
+
+def _edges(parents: Parents, order: list[int]) -> Edges:
+    index = {row: position for position, row in enumerate(order)}
+    edges = [(index[p], index[row], math.ceil(hours)) for row in order for p, hours in parents[row].items()]
+    return Edges(*np.array(edges, dtype=np.int64).reshape(-1, 3).T)

@@ -1,0 +1,50 @@
+"""The settings of the energy study."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from drlalloc.experiment.settings import Count, Counts, Positive, Section, Settings
+from drlalloc.studies.energy.cloud import MAX_PRICE, Cloud
+
+Price = Annotated[float, Field(ge=0, le=MAX_PRICE)]
+Days = Annotated[int, Field(ge=1, le=366)]
+
+
+class RealTimePrice(Section):
+    """Cents per kWh on top of the tariff. From the threshold on, the whole load pays `high`."""
+
+    low: Price = Cloud.low_rate
+    high: Price = Cloud.high_rate
+    threshold_kw: float = Field(default=Cloud.threshold_kw, ge=1e-6, le=1e6)  # per server
+
+
+class Learning(Section):
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: Positive = 1e-3
+    discount: float = Field(default=0.9, ge=0, le=1)
+    exploration_episodes: Count = 75  # ε falls from 1 to 0.05 over these
+
+
+class TrainOn(Section):
+    """Train at another size than the one evaluated. What is left out stays as evaluated."""
+
+    servers: Count | None = None
+    farms: Count | None = None
+    tasks: Count | None = None
+    days: Days | None = None
+
+
+class EnergySettings(Settings):
+    path_keys: ClassVar[tuple[str, ...]] = (*Settings.path_keys, "workload", "tariff")
+
+    workload: str = "synthetic"
+    servers: Counts = (Cloud.servers,)
+    farms: Count = Cloud.farms
+    tasks: Counts = (600,)
+    days: Days = 1  # over which the jobs arrive
+    tariff: str = "ontario"
+    real_time: RealTimePrice = RealTimePrice()
+    iterations: Count = 150  # training episodes
+    dqn: Learning = Learning()
+    train_on: TrainOn = TrainOn()
