@@ -40,6 +40,7 @@ class Evolution:
         params = strategy.default_params
         # The state holds no key. One made from the generation's number lets a resumed run match exactly.
         self._ask = jax.jit(lambda state, at: strategy.ask(jax.random.fold_in(key, at), state, params))
+        self._mean = jax.jit(lambda state: self.unflatten(strategy.get_mean(state)))
         # evosax minimises.
         self._tell = jax.jit(
             lambda state, tried, fitness: strategy.tell(key, tried, -fitness, state, params)[0]
@@ -58,5 +59,6 @@ class Evolution:
         fitness = fitness_of(np.asarray(candidates))
         return self._tell(state, candidates, fitness.astype(np.float32)), fitness
 
-    def mean(self, state: Any) -> np.ndarray:
-        return np.asarray(self._strategy.get_mean(state))
+    def mean(self, state: Any) -> Any:
+        """The current solution, in the shape of `start`."""
+        return self._mean(state)

@@ -1,4 +1,4 @@
-"""REINFORCE with a per-timestep mean baseline (Williams 1992; Mao et al. 2016, Fig. 3).
+"""REINFORCE with a per-timestep mean baseline, as in DeepRM (Mao et al. 2016).
 
 It suits episodes that are fixed by a *case*, such as a sequence of arrivals, and in which several decisions
 can fall in one tick of the clock. Each case is played several times, and a decision is judged by how the
@@ -6,37 +6,41 @@ return from its tick compares with that of the other plays from the same tick.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+
+from drlalloc.learn.actor_critic import masked_log_softmax
+from drlalloc.learn.fusion import fused_jit
+
+# Decisions are differentiated in blocks of this many, so that one compilation serves any number of them.
+_BLOCK = 512
+_ADAM = optax.scale_by_adam()
 
 
 class Environment(Protocol):
-    """The rules of one episode, as pure functions. It must be hashable, and every episode must end.
+    """The rules of one episode, as pure functions. Any sequence of legal actions must end it.
 
     An observation has a boolean `legal` [actions] with at least one true entry. A state has an integer
     `now`, which starts at 0 and rises by at most 1 a decision. Only a decision that raises it is rewarded.
     """
 
-    def reset(self, case: Any) -> Any: ...
-    def observe(self, case: Any, state: Any) -> Any: ...
-    def step(self, case: Any, state: Any, action: jax.Array) -> tuple[Any, jax.Array]: ...
-    def done(self, case: Any, state: Any) -> jax.Array: ...
+    def reset(self, case: Any, /) -> Any: ...
+    def observe(self, case: Any, state: Any, /) -> Any: ...
+    def step(self, case: Any, state: Any, action: jax.Array, /) -> tuple[Any, jax.Array]: ...
+    def done(self, case: Any, state: Any, /) -> jax.Array: ...
 
 
-class Episode(NamedTuple):
-    """Each field leads with [decisions]; `live` is false once the episode has ended."""
-
+class Decision(NamedTuple):
     observation: Any
-    action: jax.Array
-    reward: jax.Array
-    tick: jax.Array
-    live: jax.Array
+    action: Any
+    reward: Any
+    tick: Any
 
 
 def play(environment: Environment, score: Callable[[Any], jax.Array], case: Any) -> tuple[Any, jax.Array]:
@@ -54,67 +58,107 @@ def play(environment: Environment, score: Callable[[Any], jax.Array], case: Any)
     return jax.lax.while_loop(lambda carry: ~environment.done(case, carry[0]), decide, start)
 
 
-def log_policy(network: nn.Module, params: Any, observation: Any) -> jax.Array:
-    scores: Any = network.apply(params, observation)
-    return jax.nn.log_softmax(jnp.where(observation.legal, scores, -1e9))
-
-
-def explore(
-    environment: Environment, network: nn.Module, params: Any, case: Any, draws: jax.Array
-) -> Episode:
-    """Sample one decision per uniform draw."""
-
-    def decide(state: Any, draw: jax.Array) -> tuple[Any, Episode]:
-        observation = environment.observe(case, state)
-        chances = jnp.exp(log_policy(network, params, observation))
-        wheel = jnp.tri(len(chances)) @ chances
-        action = jnp.argmax(observation.legal & (wheel >= draw * wheel[-1] * (1 - 1e-6)))
-        live = ~environment.done(case, state)
-        following, reward = environment.step(case, state, action)
-        return following, Episode(observation, action, jnp.where(live, reward, 0.0), state.now, live)
-
-    return jax.lax.scan(decide, environment.reset(case), draws)[1]
-
-
-def advantages(reward: jax.Array, tick: jax.Array) -> jax.Array:
+def advantages(reward: np.ndarray, tick: np.ndarray) -> np.ndarray:
     """For the plays of one case, [plays, decisions]: the return from each decision's tick, less its mean."""
-    by_tick = jax.vmap(lambda paid, when: jnp.zeros_like(paid).at[when].add(paid))(reward, tick)
-    returns = jax.lax.cumsum(by_tick, axis=1, reverse=True)
-    return jnp.take_along_axis(returns - returns.mean(axis=0), tick, axis=1)
+    by_tick = np.stack([np.bincount(when, paid, len(paid)) for when, paid in zip(tick, reward, strict=True)])
+    returns = by_tick[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return np.take_along_axis(returns - returns.mean(axis=0), tick, axis=1)
 
 
-@dataclass(frozen=True)
 class Reinforce:
-    """One update rule. Equal instances share a compilation."""
+    """Trains a network of dense layers that gives a score per action. An instance holds compiled code."""
 
-    environment: Environment
-    network: nn.Module  # observation -> a score per action
+    def __init__(self, environment: Environment, network: nn.Module) -> None:
+        self._environment, self._network = environment, network
+        self._explore_all = fused_jit(self._explore_cases)
+        self._gradient = jax.jit(jax.grad(self._loss))
 
-    @partial(jax.jit, static_argnums=0)
-    def init(self, key: jax.Array, case: Any) -> tuple[Any, Any]:
-        """Fresh parameters and optimiser state."""
-        params = self.network.init(key, self.environment.observe(case, self.environment.reset(case)))
-        return params, optax.scale_by_adam().init(params)
+    def init(self, rng: np.random.Generator, case: Any) -> tuple[Any, Any]:
+        """Parameters and optimiser state. Biases and one-output layers are zero, so the policy is uniform."""
 
-    @partial(jax.jit, static_argnums=0)
-    def update(self, params: Any, moments: Any, cases: Any, draws: Any, learning_rate: float) -> tuple[Any, Any, jax.Array]:
+        def fill(like: Any) -> np.ndarray:
+            spread = like.shape[0] ** -0.5 if like.ndim == 2 and like.shape[1] > 1 else 0.0
+            return rng.normal(0, spread, like.shape).astype(np.float32)
+
+        # Flax's own initialisers would take seconds to compile.
+        params = jax.tree.map(fill, jax.eval_shape(self._flax_init, case))
+        zeros = jax.tree.map(np.zeros_like, params)
+        return params, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
+
+    def update(self, params: Any, moments: Any, cases: Any, draws: Any, rate: float, entropy_weight: float) -> tuple[Any, Any, float]:
         """One Adam step; also return the plays' mean return.
 
         `draws` is uniform, [cases, plays, decisions]; an episode that needs more decisions is cut off.
         """
-        sample = partial(explore, self.environment, self.network, params)
-        episodes = jax.vmap(jax.vmap(sample, in_axes=(None, 0)))(cases, draws)
-        # One case at a time keeps the network's activations in the processor's cache.
-        gradients = jax.lax.map(partial(jax.grad(self._loss), params), episodes)
-        gradient = jax.tree.map(lambda each: each.mean(axis=0), gradients)
-        direction, moments = optax.scale_by_adam().update(gradient, moments)
-        params = jax.tree.map(lambda value, step: value - learning_rate * step, params, direction)
-        return params, moments, episodes.reward.sum(axis=-1).mean()
-
-    def _loss(self, params: Any, plays: Episode) -> jax.Array:
-        advantage = advantages(plays.reward, plays.tick) * plays.live
+        record = jax.device_get(self._explore_all(params, cases, draws))
+        is_choice = record.observation.legal.sum(axis=-1) > 1
+        advantage = np.stack(list(map(advantages, record.reward, record.tick))) * is_choice
         # Scaled per case, so that cases with large returns do not drown the rest.
-        advantage /= jnp.sqrt((advantage**2).sum() / jnp.maximum(plays.live.sum(), 1)) + 1e-3
-        chances = jax.vmap(jax.vmap(partial(log_policy, self.network, params)))(plays.observation)
-        taken = (chances * jax.nn.one_hot(plays.action, chances.shape[-1])).sum(axis=-1)
-        return -(advantage * taken).mean()
+        choices = np.maximum(is_choice.sum(axis=(1, 2), keepdims=True), 1)
+        advantage /= np.sqrt((advantage**2).sum(axis=(1, 2), keepdims=True) / choices) + 1e-3
+
+        rows = np.flatnonzero(is_choice)
+        decisions = jax.tree.map(
+            lambda each: each.reshape(-1, *each.shape[3:]),
+            (record.observation, record.action, advantage.astype(np.float32)),
+        )
+        gradient = jax.tree.map(np.zeros_like, params)
+        for start in range(0, len(rows), _BLOCK):
+            block = jax.tree.map(partial(np.take, indices=np.resize(rows[start:], _BLOCK), axis=0), decisions)
+            # The last block repeats rows to fill up; the repeats weigh nothing.
+            weights = (np.arange(start, start + _BLOCK) < len(rows)) / np.float32(len(rows))
+            gradient = jax.tree.map(np.add, gradient, self._gradient(params, block, weights, entropy_weight))
+        params, moments = jax.device_get(_descend(params, moments, gradient, rate))
+        return params, moments, float(record.reward.sum(axis=-1).mean())
+
+    def _flax_init(self, case: Any) -> Any:
+        observation = self._environment.observe(case, self._environment.reset(case))
+        return self._network.init(jax.random.key(0), observation)
+
+    def _log_policy(self, params: Any, observation: Any) -> jax.Array:
+        scores: Any = self._network.apply(params, observation)
+        return masked_log_softmax(scores, observation.legal)
+
+    def _loss(self, params: Any, decisions: Any, weights: jax.Array, entropy_weight: float) -> jax.Array:
+        observations, actions, advantage = decisions
+        log_policy = jax.vmap(partial(self._log_policy, params))(observations)
+        taken = (log_policy * jax.nn.one_hot(actions, log_policy.shape[-1])).sum(axis=-1)
+        entropy = -jnp.where(observations.legal, jnp.exp(log_policy) * log_policy, 0).sum(axis=-1)
+        return -(weights * (advantage * taken + entropy_weight * entropy)).sum()
+
+    def _explore_cases(self, params: Any, cases: Any, draws: jax.Array) -> Any:
+        return jax.lax.map(
+            lambda one: jax.lax.map(partial(self._explore, params, one[0]), one[1]), (cases, draws)
+        )
+
+    def _explore(self, params: Any, case: Any, draws: jax.Array) -> Any:
+        """Sample a decision per draw until the episode ends. The rest of the record stays zero."""
+        environment = self._environment
+
+        def decide(state: Any, draw: jax.Array) -> tuple[Any, Decision]:
+            observation = environment.observe(case, state)
+            wheel = jnp.exp(self._log_policy(params, observation))
+            wheel = jnp.where(jnp.tri(len(wheel), dtype=bool), wheel, 0).sum(axis=1)
+            # The margin keeps the last legal action within reach whatever the rounding.
+            action = jnp.argmax(observation.legal & (wheel >= draw * wheel[-1] * (1 - 1e-6)))
+            following, reward = environment.step(case, state, action)
+            return following, Decision(observation, action, reward, state.now)
+
+        def advance(carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+            index, state, record = carry
+            state, decision = decide(state, draws[index])
+            write = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return index + 1, state, jax.tree.map(write, record, decision)
+
+        start = environment.reset(case)
+        shapes = jax.eval_shape(decide, start, draws[0])[1]
+        record = jax.tree.map(lambda like: jnp.zeros((len(draws), *like.shape), like.dtype), shapes)
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < len(draws)) & ~environment.done(case, carry[1]), advance, (0, start, record)
+        )[2]
+
+
+@jax.jit
+def _descend(params: Any, moments: Any, gradient: Any, rate: float) -> tuple[Any, Any]:
+    direction, moments = _ADAM.update(gradient, moments)
+    return jax.tree.map(lambda value, step: value - rate * step, params, direction), moments
