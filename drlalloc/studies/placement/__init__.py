@@ -1,0 +1,1 @@
+"""Online placement of jobs on data centers (Wei et al. 2023)."""

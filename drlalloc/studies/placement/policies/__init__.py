@@ -1,0 +1,1 @@
+"""Placement policies. `catalogue` names them without importing JAX."""

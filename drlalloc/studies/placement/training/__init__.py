@@ -1,0 +1,1 @@
+"""Learners for the placement policies."""

@@ -1,0 +1,42 @@
+"""Tuning `trunk-reservation` for one scenario, by a grid search on validation streams."""
+
+from typing import Any
+
+import numpy as np
+
+from drlalloc.studies.placement.evaluation import Bench
+from drlalloc.studies.placement.policies.build import heuristic
+from drlalloc.studies.placement.scenario import Scenario
+
+_RESERVES = (0.025, 0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3, 0.4, 0.6, 1.01)
+# Candidates for "large": the sizes at these quantiles of the jobs.
+_QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_FINALISTS = 6
+
+
+class TrunkTuner:
+    def __init__(self, validation: Scenario) -> None:
+        self._bench = Bench(validation)
+
+    def init(self) -> Any:
+        return np.zeros(2, np.float32)
+
+    def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
+        """Try every pair on one stream, then the best few on all."""
+        scenario = self._bench.scenario
+        shares = scenario.cluster.largest_share(scenario.source.sizes)[scenario.source.kind]
+        cuts = np.unique(np.quantile(shares, _QUANTILES, method="inverted_cdf"))
+        # Never refusing comes first, so that it wins a tie.
+        pairs = np.array([(0, 0), *((large, reserve) for reserve in _RESERVES for large in cuts)], np.float32)
+        streams = [self._bench.stream(run) for run in range(scenario.runs)]
+
+        def blocking(pair: np.ndarray, runs: int) -> float:
+            outcomes = [self._bench.run(heuristic("trunk-reservation"), self.export(pair), s) for s in streams[:runs]]
+            return float(np.mean([outcome.metrics["blocking"] for outcome in outcomes]))
+
+        finalists = pairs[np.argsort([blocking(pair, 1) for pair in pairs], kind="stable")[:_FINALISTS]]
+        results = [blocking(pair, len(streams)) for pair in finalists]
+        return finalists[np.argmin(results)], {"tuned_blocking": min(results)}
+
+    def export(self, state: Any) -> dict[str, Any]:
+        return {"large": np.asarray(state[0]), "reserve": np.asarray(state[1])}
