@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+from drlalloc.studies.batch.settings import PenaltyWeights
 from drlalloc.studies.batch.tvw import classes
 from drlalloc.studies.batch.tvw.policies import HEURISTICS
 from drlalloc.studies.batch.tvw.simulator import Cluster, Penalties
@@ -23,7 +24,7 @@ def case_of(work):
     for index, (when, top, series, expected) in enumerate(work):
         arrival[index], length[index], peak[:, index] = when, len(expected), top
         usage[:, index, : len(expected)], outlook[index, : len(expected)] = series, expected
-    return Arrivals(arrival, length, peak, usage, outlook), Penalties()
+    return Arrivals(arrival, length, peak, usage, outlook), Penalties(**PenaltyWeights().model_dump())
 
 
 def drawn(seed):

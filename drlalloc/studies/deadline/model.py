@@ -1,6 +1,6 @@
 """Clusters, jobs and schedules as plain arrays. Time is counted in whole steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,6 +87,13 @@ class Jobs:
         # The lower bound matters only for users' jobs whose deadline no cluster can meet.
         bounded = np.clip(bearable, 0.1, MAX_EXPECTED_FACTOR)
         return np.where(self.category == GENERAL, MAX_EXPECTED_FACTOR, bounded)
+
+    def window(self, first: int, count: int) -> "Jobs":
+        """Consecutive jobs as an episode of their own."""
+        kept = slice(first, first + count)
+        per_job = {field.name: getattr(self, field.name)[kept] for field in fields(self)}
+        batches = (self.batch_job >= first) & (self.batch_job < first + count)
+        return Jobs(**per_job | {"executors": self.executors[batches]})
 
     def run_times(self, clusters: Clusters) -> Ints:
         """[jobs, clusters]: ceil(T·(1 + s·(η_c − 1)))."""

@@ -1,9 +1,13 @@
 """Value estimators. Each maps states [..., values] to terms [..., clusters, terms] that sum to the value."""
 
+from dataclasses import dataclass
+from typing import Any, cast
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from .simulator import Observation
 from .state import CLUSTER_VALUES, JOB_VALUES, WINDOW_LENGTH, WINDOWS, take_apart
 
 
@@ -36,3 +40,24 @@ class FC(nn.Module):
         hidden = nn.relu(nn.Dense(128, name="first")(state))
         hidden = nn.relu(nn.Dense(64, name="second")(hidden))
         return nn.Dense((state.shape[-1] - JOB_VALUES) // CLUSTER_VALUES, name="out")(hidden)[..., None]
+
+
+NETWORKS: dict[str, nn.Module] = {"rl-lsfc": LSFC(), "rl-fc": FC()}
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """Scores each cluster by its estimated value. Equal instances share compiled code."""
+
+    algo: str
+
+    def __call__(self, params: Any, seen: Observation) -> jax.Array:
+        return jnp.sum(estimate(self.algo, params, seen.state), axis=-1)
+
+
+def estimate(algo: str, params: Any, state: jax.Array) -> jax.Array:
+    return cast(jax.Array, NETWORKS[algo].apply({"params": params}, state))
+
+
+def initial_params(algo: str, clusters: int, key: Any) -> Any:
+    return NETWORKS[algo].init(key, jnp.zeros(clusters * CLUSTER_VALUES + JOB_VALUES))["params"]

@@ -3,6 +3,7 @@
 The step and the policy are compiled apart: the step takes seconds to compile and then serves every policy.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from .model import BIN_WIDTH, Clusters, Jobs, Schedule
 from .state import assemble
 from .tables import NEVER, Array, ClusterTable, EpisodeTable, batch_order, cluster_table, episode_table
 
-MAX_BUFFER = 8
+BUFFER_SIZE = 8  # how many jobs of one step compete for the next placement
 
 
 class Observation(NamedTuple):
@@ -62,11 +63,12 @@ def simulate(
     `watch` sees every observation, with leading axes [episodes, buffered jobs].
     """
     count = len(episodes[0])
-    # Synthetic jobs average 4.6 batches; room for 8 each lets one compilation serve every draw.
-    rows = max(8 * count, *(len(jobs.executors) for jobs in episodes)) + 1
-    smallest = min(BIN_WIDTH, *(int(jobs.executors.min()) for jobs in episodes))
-    together = max(int(np.unique(jobs.arrival, return_counts=True)[1].max()) for jobs in episodes)
-    buffer_size = min(together, MAX_BUFFER) if policy.picks_job else 1
+    # Sizes are rounded up, so that one compilation serves every draw. Synthetic jobs average 4.6 batches.
+    batches = max(len(jobs.executors) for jobs in episodes)
+    rows = 8 * count * math.ceil(batches / (8 * count)) + 1
+    smallest = BIN_WIDTH if all(jobs.executors.min() >= BIN_WIDTH for jobs in episodes) else 1
+    together = any((np.diff(jobs.arrival) == 0).any() for jobs in episodes)
+    buffer_size = BUFFER_SIZE if together and policy.picks_job else 1
 
     tables = _stack([episode_table(clusters, jobs, rows) for jobs in episodes])
     fixed = jax.device_put((cluster_table(clusters), tables, np.array(seeds, np.uint32)))

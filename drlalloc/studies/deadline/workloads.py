@@ -1,18 +1,30 @@
 """Synthetic workloads: the paper's three job categories and arrival patterns, with our constants."""
 
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
 
 from .model import BIN_WIDTH, GENERAL, REQUEST_BINS, STREAMING, Ints, Jobs
 
-Pattern = Literal["uniform", "bernoulli", "beta"]
-
+PATTERNS = {
+    "uniform": "synthetic jobs, 1 to `gap` steps apart",
+    "bernoulli": "synthetic jobs, equally likely to arrive at every step",
+    "beta": "synthetic jobs, `gap` times Beta(2, 2) steps apart",
+}
 CATEGORY_SHARES = (0.4, 0.3, 0.3)
 LARGEST_REQUEST = BIN_WIDTH * REQUEST_BINS
 
 
-def arrival_gaps(rng: np.random.Generator, count: int, pattern: Pattern, gap: int) -> Ints:
+@dataclass(frozen=True)
+class Synthetic:
+    pattern: str
+    gap: int
+
+    def draw(self, rng: np.random.Generator, count: int) -> Jobs:
+        return synthetic_jobs(rng, count, self.pattern, self.gap)
+
+
+def arrival_gaps(rng: np.random.Generator, count: int, pattern: str, gap: int) -> Ints:
     """Steps between arrivals. `gap` is the paper's b; every pattern's mean is (b + 1) / 2."""
     if pattern == "uniform":
         return rng.integers(1, gap + 1, count)
@@ -21,7 +33,7 @@ def arrival_gaps(rng: np.random.Generator, count: int, pattern: Pattern, gap: in
     return np.ceil(gap * rng.beta(2, 2, count)).astype(np.int64)
 
 
-def synthetic_jobs(rng: np.random.Generator, count: int, pattern: Pattern, gap: int) -> Jobs:
+def synthetic_jobs(rng: np.random.Generator, count: int, pattern: str, gap: int) -> Jobs:
     category = rng.choice(len(CATEGORY_SHARES), count, p=CATEGORY_SHARES)
     streaming = category == STREAMING
     time = np.where(streaming, rng.integers(10, 31, count), rng.integers(40, 161, count))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Assignment = NDArray[np.int64]  # [tasks], the VM of each
 
+SYNTHETIC_VMS = 10
 PAPER_BANDWIDTH = 1000.0
 PAPER_PRICE = 0.01
 
@@ -45,7 +46,7 @@ def run_times(length: Floats, data: Floats, speed: Floats, bandwidth: Floats) ->
 
 def synthetic_problem(rng: np.random.Generator, tasks: int) -> Problem:
     """Random tasks on ten VMs of 500 to 1,400 MIPS."""
-    speed = np.linspace(500.0, 1400.0, 10)
+    speed = np.linspace(500.0, 1400.0, SYNTHETIC_VMS)
     failure_rate = rng.uniform(1e-4, 1e-3, speed.size)
     length, data = rng.uniform(1000, 10000, tasks), rng.uniform(100, 1000, tasks)
     seconds = run_times(length, data, speed, np.full(speed.size, PAPER_BANDWIDTH))

@@ -10,6 +10,9 @@ from drlalloc.studies.batch.deeprm.jobs import ARRIVAL_STEPS, CAPACITY, LONGEST_
 from drlalloc.studies.batch.deeprm.simulator import HORIZON, Observation
 
 HIDDEN = 20
+# An untrained network mostly waits. Holding a long job back pays only when it is done consistently, so a
+# network that starts out eager rarely finds that it does.
+WAIT_SCORE = 4.0
 
 
 def _start_now(seen: Observation, merit: jax.Array) -> jax.Array:
@@ -55,7 +58,7 @@ HEURISTICS: dict[str, Callable[[Observation], jax.Array]] = {
 
 
 class Network(nn.Module):
-    """Scores every visible job with the same hidden layer; advancing the clock scores 0."""
+    """Scores every visible job with the same hidden layer."""
 
     @nn.compact
     def __call__(self, seen: Observation) -> jax.Array:
@@ -84,5 +87,5 @@ class Network(nn.Module):
             ]
         )
         hidden = nn.Dense(HIDDEN, name="job")(job) + nn.Dense(HIDDEN, use_bias=False, name="pool")(pool)
-        score = nn.Dense(1, kernel_init=nn.initializers.zeros, name="score")(nn.relu(hidden))
-        return jnp.append(score[:, 0], 0.0)
+        score = nn.Dense(1, name="score")(nn.relu(hidden))
+        return jnp.append(score[:, 0], WAIT_SCORE)

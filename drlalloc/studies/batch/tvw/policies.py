@@ -92,5 +92,5 @@ class Network(nn.Module):
             + nn.Dense(HIDDEN, use_bias=False, name="machine")(machine)
             + nn.Dense(HIDDEN, use_bias=False, name="cluster")(cluster)
         )
-        score = nn.Dense(1, kernel_init=nn.initializers.zeros, name="score")(nn.relu(hidden))
+        score = nn.Dense(1, name="score")(nn.relu(hidden))
         return jnp.append(score.ravel(), 0.0)

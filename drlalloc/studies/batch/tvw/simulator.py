@@ -1,7 +1,7 @@
 """TVW-RL's rules. Action slot × machines + m starts that slot's workload on machine m; the last one waits."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,12 @@ from drlalloc.studies.batch.tvw.workloads import CAPACITY, LONGEST, MACHINES, NE
 
 
 class Penalties(NamedTuple):
-    """K_c, K_u, K_o and K_w of Eqs. 4 to 8 in Zhang et al. (2024)."""
+    """The reward's weights. They travel with each case, so that other weights need no new compilation."""
 
-    contention: float = 0.1
-    underuse_exponent: float = 3.0
-    overshoot: float = 30_000.0
-    wait: float = 50.0
+    contention: Any
+    underuse_exponent: Any
+    overshoot: Any
+    wait: Any
 
 
 class Totals(NamedTuple):

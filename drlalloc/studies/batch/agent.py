@@ -1,0 +1,122 @@
+"""What DeepRM and TVW-RL share: playing policies on a run's episodes, and the learner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from drlalloc.experiment.study import Trained
+from drlalloc.learn.fusion import fused_jit
+from drlalloc.learn.loop import named_weights
+from drlalloc.learn.reinforce import Environment, Reinforce, play
+from drlalloc.learn.seeds import generator_for
+from drlalloc.messages import InputError
+from drlalloc.studies.batch.work import Training
+
+EPISODES_PER_RUN = 10
+CASES = 10
+PLAYS = 10
+DECISIONS = 300
+HALVED_AT = 150  # the iteration at which the learning rate has fallen to half
+# Without this the policy stops trying to wait before it has learnt when waiting pays.
+ENTROPY_WEIGHT = 0.05
+VALIDATE_EVERY = 10
+VALIDATION_RUNS = 4
+
+
+class Agent:
+    """One problem's policies, compiled together once. The last action of each must be to wait."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        network: nn.Module,
+        heuristics: Mapping[str, Callable[[Any], jax.Array]],
+        example_case: Any,
+    ) -> None:
+        self.reinforce = Reinforce(environment, network)
+        self.example_case = example_case
+        self._environment, self._network, self._heuristics = environment, network, heuristics
+        self._unused_params = self.reinforce.init(np.random.default_rng(0), example_case)[0]
+        self._play = fused_jit(self._play_cases)
+
+    def policy(self, heuristic: str | None, trained: Trained | None) -> Callable[[Any], tuple[Any, Any]]:
+        """A function from stacked cases to the last state and the return of each."""
+        if trained is None:
+            return partial(self._play_on_host, list(self._heuristics).index(str(heuristic)), self._unused_params)
+        weights, wanted = trained.weights, named_weights(self._unused_params)
+        if any(name not in weights or weights[name].shape != like.shape for name, like in wanted.items()):
+            raise InputError("The policy's weights do not fit this release's network. Train it again.")
+        return partial(self.play_network, unflatten_dict({name: weights[name] for name in wanted}, sep="/"))
+
+    def play_network(self, params: Any, cases: Any) -> tuple[Any, Any]:
+        return self._play_on_host(len(self._heuristics), params, cases)
+
+    def _play_on_host(self, index: int, params: Any, cases: Any) -> tuple[Any, Any]:
+        end, returns = jax.device_get(self._play(np.int32(index), params, cases))
+        return end, returns
+
+    def _network_scores(self, params: Any, seen: Any) -> jax.Array:
+        """Wait only if that is likelier than all other actions together.
+
+        Comparing it with the single best action would wait for ever when several are equally good.
+        """
+        scores: Any = self._network.apply(params, seen)
+        others = jnp.where(seen.legal[:-1], scores[:-1], -1e9)
+        return jnp.append(others, scores[-1] + others.max() - jax.nn.logsumexp(others))
+
+    def _play_cases(self, index: jax.Array, params: Any, cases: Any) -> Any:
+        policies = [*self._heuristics.values(), partial(self._network_scores, params)]
+        return jax.lax.map(partial(play, self._environment, partial(jax.lax.switch, index, policies)), cases)
+
+
+class Progress(NamedTuple):
+    params: Any
+    moments: Any
+    best: Any  # the parameters with the highest validation return so far
+    best_return: np.ndarray
+
+
+class Learner(ABC):
+    """REINFORCE on fresh episodes at a mix of loads. It exports the network that validated best."""
+
+    def __init__(self, agent: Agent, training: Training) -> None:
+        self._agent, self._training = agent, training
+        self._validation = [
+            self.fresh_cases(generator_for(training.seed, "validation", load, run), [load] * EPISODES_PER_RUN)
+            for load in training.loads
+            for run in range(VALIDATION_RUNS)
+        ]
+
+    @abstractmethod
+    def fresh_cases(self, rng: np.random.Generator, loads: Sequence[float]) -> Any:
+        """One case per load, stacked."""
+
+    def init(self) -> Progress:
+        rng = generator_for(self._training.seed, "weights", self._training.train_seed)
+        params, moments = self._agent.reinforce.init(rng, self._agent.example_case)
+        return Progress(params, moments, params, np.array(-np.inf))
+
+    def update(self, state: Progress, iteration: int) -> tuple[Progress, dict[str, float]]:
+        training = self._training
+        rng = generator_for(training.seed, "train", training.train_seed, iteration)
+        loads = [training.loads[(iteration * CASES + case) % len(training.loads)] for case in range(CASES)]
+        cases, draws = self.fresh_cases(rng, loads), rng.random((CASES, PLAYS, DECISIONS), np.float32)
+        decay = 1 / (1 + iteration / HALVED_AT)
+        params, moments, mean = self._agent.reinforce.update(state.params, state.moments, cases, draws, training.learning_rate * decay, ENTROPY_WEIGHT * decay**2)
+        state, stats = state._replace(params=params, moments=moments), {"train_return": mean}
+        if iteration == 0 or (iteration + 1) % VALIDATE_EVERY == 0:
+            score = float(np.mean([self._agent.play_network(params, run)[1] for run in self._validation]))
+            stats["validation_return"] = score
+            if score > state.best_return:
+                state = state._replace(best=params, best_return=np.array(score))
+        return state, stats
+
+    def export(self, state: Progress) -> dict[str, Any]:
+        return named_weights(state.best)

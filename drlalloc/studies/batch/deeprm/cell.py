@@ -1,0 +1,50 @@
+"""Train and evaluate on DeepRM's problem."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from drlalloc.experiment.study import Trained
+from drlalloc.learn.seeds import generator_for
+from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Agent, Learner
+from drlalloc.studies.batch.deeprm.jobs import NEVER, SHORTEST_LONG_JOB, JobSet, draw_job_sets
+from drlalloc.studies.batch.deeprm.policies import HEURISTICS, Network
+from drlalloc.studies.batch.deeprm.simulator import Pool, State
+from drlalloc.studies.batch.work import Scheduling, Training, runs_table
+
+
+@cache
+def agent() -> Agent:
+    example = JobSet(*(each[0] for each in draw_job_sets(np.random.default_rng(0), [0])))
+    return Agent(Pool(), Network(), HEURISTICS, example)
+
+
+class Trainee(Learner):
+    def __init__(self, training: Training) -> None:
+        super().__init__(agent(), training)
+
+    def fresh_cases(self, rng: np.random.Generator, loads: Sequence[float]) -> JobSet:
+        return draw_job_sets(rng, loads)
+
+
+def measure(jobs: JobSet, end: State) -> dict[str, float]:
+    """Means over all the jobs of a run's episodes; NaN where there are none."""
+    real = jobs.arrival < NEVER
+    duration = pd.Series(jobs.duration[real])
+    slowdown = (np.asarray(end.finish) - jobs.arrival)[real] / duration
+    return {
+        "slowdown": slowdown.mean(),
+        "slowdown:long": slowdown[duration >= SHORTEST_LONG_JOB].mean(),
+        "withheld": float(end.withheld.sum() / max(end.now.sum(), 1)),
+    }
+
+
+def evaluate(work: Scheduling, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
+    policy = agent().policy(work.heuristic, trained)
+    measured = []
+    for run in range(work.runs):
+        jobs = draw_job_sets(generator_for(work.seed, "test", work.load, run), [work.load] * EPISODES_PER_RUN)
+        measured.append(measure(jobs, policy(jobs)[0]))
+    return {"runs": runs_table(measured)}

@@ -1,0 +1,52 @@
+"""The values that planning hands to workers, and the table that cells hand back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from drlalloc.studies.batch.assignment.problem import Problem
+from drlalloc.studies.batch.settings import PenaltyWeights
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A user's tasks and VMs. There are no names where a file has no such column."""
+
+    problem: Problem
+    task_names: tuple[str, ...]
+    vm_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Assigning:
+    policy: str
+    batch: Batch | int  # or how many synthetic tasks
+    objective: str
+    generations: int
+    seed: int
+    runs: int
+    placements: bool
+
+
+@dataclass(frozen=True)
+class Training:
+    seed: int
+    train_seed: int
+    loads: tuple[float, ...]
+    learning_rate: float
+    penalties: PenaltyWeights
+
+
+@dataclass(frozen=True)
+class Scheduling:
+    heuristic: str | None  # None for a trained policy
+    load: float
+    penalties: PenaltyWeights
+    seed: int
+    runs: int
+
+
+def runs_table(measured: Sequence[Mapping[str, float]]) -> pd.DataFrame:
+    rows = [(run, *item) for run, metrics in enumerate(measured) for item in metrics.items()]
+    return pd.DataFrame(rows, columns=["run", "metric", "value"])

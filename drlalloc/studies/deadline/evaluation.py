@@ -1,0 +1,74 @@
+"""A cell: one policy over the test episodes of one scenario."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pandas as pd
+
+from drlalloc.experiment.study import Trained
+from drlalloc.learn.loop import named_weights, nested_weights
+from drlalloc.learn.seeds import generator_for, key_for, seed_for
+from drlalloc.messages import InputError
+
+from .metrics import measure, missed
+from .model import CATEGORIES, Jobs, Schedule
+from .networks import Greedy, initial_params
+from .rules import RULES
+from .settings import CellArgs
+from .simulator import Policy, simulate
+from .workloads import Synthetic
+
+# Episodes run side by side in blocks, which bounds memory.
+BLOCK_EPISODES = 25
+BLOCK_JOBS = 100_000
+
+
+def evaluate(args: CellArgs, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
+    policy = learned_policy(args.policy, len(args.clusters), trained) if trained else RULES[args.policy]
+    size = max(1, min(args.runs, BLOCK_EPISODES, BLOCK_JOBS // args.jobs))
+    rows, tables = [], {}
+    for first in range(0, args.runs, size):
+        # The last block is filled up, which is cheaper than compiling for another size.
+        block = range(first, first + size)
+        episodes = [episode(args, run) for run in block]
+        seeds = [seed_for(args.seed, "test choices", run) % 2**32 for run in block]
+        schedules = simulate(args.clusters, episodes, policy, seeds)
+        for run, jobs, schedule in zip(range(first, args.runs), episodes, schedules, strict=False):
+            rows += [(run, metric, value) for metric, value in measure(jobs, schedule).items()]
+        if first == 0 and args.placements:
+            tables["placements"] = _placements(args, episodes[0], schedules[0])
+    return {"runs": pd.DataFrame(rows, columns=["run", "metric", "value"]), **tables}
+
+
+def episode(args: CellArgs, run: int) -> Jobs:
+    if isinstance(args.workload, Synthetic):
+        return args.workload.draw(generator_for(args.seed, "test", run), args.jobs)
+    return args.workload
+
+
+def learned_policy(algo: str, clusters: int, trained: Trained) -> Policy:
+    wanted = named_weights(jax.eval_shape(partial(initial_params, algo, clusters), key_for("shapes")))
+    if {name: w.shape for name, w in wanted.items()} != {
+        name: w.shape for name, w in trained.weights.items()
+    }:
+        raise InputError(
+            f"A policy's weights are not those of {algo} on {clusters} clusters. Train it again."
+        )
+    return Policy(Greedy(algo), nested_weights(trained.weights), picks_job=True)
+
+
+def _placements(args: CellArgs, jobs: Jobs, schedule: Schedule) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {
+            "job": np.arange(len(jobs)) if args.file_rows is None else args.file_rows,
+            "category": [CATEGORIES[category] for category in jobs.category],
+            "target": schedule.cluster,
+            "target_name": [args.clusters.names[cluster] for cluster in schedule.cluster],
+            "arrival": jobs.arrival,
+            "start": schedule.start[jobs.first_batch],
+            "finish": np.maximum.reduceat(schedule.finish, jobs.first_batch),
+            "misses": np.bincount(jobs.batch_job, missed(jobs, schedule)).astype(int),
+        }
+    )
+    return table.sort_values("job", ignore_index=True)

@@ -1,0 +1,1 @@
+"""Models that fill in a sparse task × node matrix."""

@@ -1,0 +1,106 @@
+"""The rules of the edge cluster: tasks arrive one at a time and each holds one slot of a node.
+
+Every function sees one run; `play` batches them.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Knowledge(NamedTuple):
+    """What stays fixed between two refits."""
+
+    predicted: Array  # [tasks, nodes]: the modeller's best solo time for the task / its solo time here
+    typical: Array  # [nodes]: the same for the average task
+    actual: Array  # [tasks, nodes]: the same from the true times
+
+
+class Arrival(NamedTuple):
+    task: Array
+    gap: Array  # time until the next arrival
+    hold: Array  # how long it keeps its slot
+    draws: Array  # [2], uniform on [0, 1): all the chance that a strategy gets
+
+
+class View(NamedTuple):
+    """What the scheduler knows about one arrival. All are [nodes]; utilities allow for co-runners."""
+
+    predicted: Array
+    typical: Array
+    actual: Array  # for the reward, and for the one baseline that is allowed to know it
+    free: Array  # share of the node's slots
+    rank: Array  # by predicted utility among nodes with a free slot, from 0
+    candidate: Array  # among the modeller's top N
+
+    @property
+    def open(self) -> Array:
+        return self.free > 0
+
+
+class Outcome(NamedTuple):
+    node: Array  # -1 for a rejection
+    utility: Array  # 0 for a rejection
+    busy: Array  # [nodes]: slots in use just before the arrival
+
+
+class Rules(NamedTuple):
+    interference: float  # slowdown per co-runner
+    candidates: int
+
+
+Strategy = Callable[[Any, View, Array], Array]  # (parameters, view, draws) -> node
+
+
+def look(remaining: Array, knowledge: Knowledge, task: Array, rules: Rules) -> View:
+    """`remaining` [nodes, slots] is the time left in each slot. There is no clock to lose precision."""
+    nodes, slots = remaining.shape
+    busy = (remaining > 0).sum(axis=1)
+    slowdown = 1 + rules.interference * busy
+    predicted = knowledge.predicted[task] / slowdown
+    is_open = busy < slots
+    merit, index = jnp.where(is_open, predicted, -jnp.inf), jnp.arange(nodes)
+    ahead = (merit > merit[:, None]) | ((merit == merit[:, None]) & (index < index[:, None]))
+    rank = ahead.sum(axis=1)
+    return View(
+        predicted,
+        knowledge.typical / slowdown,
+        knowledge.actual[task] / slowdown,
+        (slots - busy) / slots,
+        rank,
+        is_open & (rank < rules.candidates),
+    )
+
+
+def place(remaining: Array, view: View, arrival: Arrival, node: Array) -> tuple[Array, Outcome]:
+    """Start the task on `node`, or reject it if that is full, then move on to the next arrival."""
+    accepted = view.open[node]
+    outcome = Outcome(
+        jnp.where(accepted, node, -1),
+        jnp.where(accepted, view.actual[node], 0.0),
+        (remaining > 0).sum(axis=1),
+    )
+    nodes, slots = jnp.indices(remaining.shape)
+    taken = accepted & (nodes == node) & (slots == remaining[node].argmin())
+    remaining = jnp.where(taken, arrival.hold, remaining)
+    return jnp.maximum(remaining - arrival.gap, 0.0), outcome
+
+
+@partial(jax.jit, static_argnums=0)
+def play(
+    strategy: Strategy, params: Any, rules: Rules, remaining: Array, knowledge: Knowledge, arrivals: Arrival
+) -> tuple[Array, Outcome]:
+    """Schedule a stretch of arrivals. The last three arguments and the results lead with a runs axis."""
+
+    def one_run(remaining: Array, knowledge: Knowledge, arrivals: Arrival) -> tuple[Array, Outcome]:
+        def step(remaining: Array, arrival: Arrival) -> tuple[Array, Outcome]:
+            view = look(remaining, knowledge, arrival.task, rules)
+            return place(remaining, view, arrival, strategy(params, view, arrival.draws))
+
+        return jax.lax.scan(step, remaining, arrivals)
+
+    return jax.vmap(one_run)(remaining, knowledge, arrivals)

@@ -1,0 +1,89 @@
+"""The scheduler's strategies that need no training (Ko et al., section 4.2), and the baselines."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from drlalloc.studies.edge.simulator import Strategy, View
+
+
+def draw(weights: Array, uniform: Array) -> Array:
+    """An index, with probability proportional to its weight. Rounding never yields one of weight zero."""
+    cumulative = jnp.cumsum(weights.astype(float))
+    last = len(weights) - 1 - jnp.argmax(weights[::-1] > 0)
+    passed = (cumulative > uniform * cumulative[-1]) & (weights > 0)
+    return jnp.where(passed.any(), jnp.argmax(passed), last)
+
+
+def best_open(score: Array, view: View) -> Array:
+    return jnp.argmax(jnp.where(view.open, score, -jnp.inf))
+
+
+def uniform(params: Any, view: View, draws: Array) -> Array:
+    return draw(view.candidate, draws[0])
+
+
+def two_choices(params: Any, view: View, draws: Array) -> Array:
+    """The less loaded of two different candidates; the first drawn on a tie."""
+    first = draw(view.candidate, draws[0])
+    others = view.candidate & (jnp.arange(len(view.free)) != first)
+    second = draw(others, draws[1])
+    return jnp.where(others.any() & (view.free[second] > view.free[first]), second, first)
+
+
+def weighted_probabilities(predicted: Array, free: Array, candidate: Array) -> Array:
+    """P(j) = û_j·r_j / Σ û_k·r_k over the candidates; uniform if every weight is zero."""
+    weights = predicted * free * candidate
+    weights = jnp.where(weights.sum() > 0, weights, candidate)
+    return weights / jnp.where(candidate.any(), weights.sum(), 1.0)
+
+
+def weighted(params: Any, view: View, draws: Array) -> Array:
+    return draw(weighted_probabilities(view.predicted, view.free, view.candidate), draws[0])
+
+
+def random(params: Any, view: View, draws: Array) -> Array:
+    return draw(view.open, draws[0])
+
+
+def least_loaded(params: Any, view: View, draws: Array) -> Array:
+    return draw(view.free == view.free.max(), draws[0])
+
+
+def best_average(params: Any, view: View, draws: Array) -> Array:
+    return best_open(view.typical, view)
+
+
+def greedy(params: Any, view: View, draws: Array) -> Array:
+    return best_open(view.predicted, view)
+
+
+def true_greedy(params: Any, view: View, draws: Array) -> Array:
+    return best_open(view.actual, view)
+
+
+STRATEGIES: dict[str, Strategy] = {
+    "uniform": uniform,
+    "two-choices": two_choices,
+    "weighted": weighted,
+    "random": random,
+    "least-loaded": least_loaded,
+    "best-average": best_average,
+    "greedy": greedy,
+    "true-greedy": true_greedy,
+}
+# These never look at a prediction, so their runs need no refits.
+MODEL_FREE = ("random", "least-loaded", "true-greedy")
+
+
+def by_number(number: int, view: View, draws: Array) -> Array:
+    """The strategy at this place in STRATEGIES. Through it, they all share one compiled simulator."""
+    node: Array = jax.lax.switch(number, list(STRATEGIES.values()), None, view, draws)
+    return node
+
+
+def untrained(name: str) -> tuple[Strategy, Any]:
+    """A strategy and its parameters, as the simulator takes them."""
+    return by_number, list(STRATEGIES).index(name)

@@ -1,0 +1,201 @@
+"""The study's entry point. A policy that is a predictor is scored; one that is a strategy is simulated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
+from drlalloc.messages import InputError, note
+from drlalloc.studies.edge.arguments import AgentJob, HoldOutJob, PredictorJob, Scenario, ScheduleJob
+from drlalloc.studies.edge.best_nodes import Query, check_task
+from drlalloc.studies.edge.matrix import Matrix
+from drlalloc.studies.edge.settings import (
+    LEARNED,
+    MF_SWEEPS,
+    NEURAL,
+    PREDICTORS,
+    RL_ITERATIONS,
+    STRATEGIES,
+    EdgeSettings,
+)
+from drlalloc.studies.edge.stored import find_trained
+from drlalloc.studies.edge.workloads import WORKLOADS, load_matrix
+
+if TYPE_CHECKING:
+    from drlalloc.report.page import Report
+    from drlalloc.report.results import Results
+
+_PACKAGE = "drlalloc.studies.edge"
+_SIDES = ("task_features", "node_features")
+_HOLD_OUTS = ("observed", "hold_out")
+_SIMULATION = ("online", "load", "jobs", "warmup")
+_LISTING = ("task", "top")
+
+
+class Edge(Study[EdgeSettings]):
+    name = "edge"
+    summary = "Edge placement by collaborative filtering (Ko, Leung and Salonidis, 2018)"
+    policies: ClassVar = STRATEGIES | PREDICTORS
+    workloads: ClassVar = WORKLOADS
+    settings = EdgeSettings
+
+    def training(self, settings: EdgeSettings, context: Context) -> Fit:
+        matrix, _ = load_matrix(settings, context)
+        algo = settings.algo
+        _note_idle(settings, (*_HOLD_OUTS, *_LISTING, "jobs", "warmup", "split"), "training")
+        if (settings.online.predictor if algo in LEARNED else algo) not in NEURAL:
+            _note_idle(settings, _SIDES, f"--algo {algo}; only ncf reads side information")
+        if algo in LEARNED:
+            if len(settings.loads) > 1:
+                raise InputError("An agent trains at one load. Give --load a single number.")
+            return _agent_fit(algo, _scenario(settings, matrix, settings.loads[0]), settings, 0)
+        _note_idle(settings, ("online", "load"), "training a predictor")
+        rounds = settings.model.rounds if algo in NEURAL else MF_SWEEPS
+        if algo not in (*NEURAL, "mf"):
+            _note_idle(settings, ("iterations",), f"--algo {algo}, which has a closed form")
+        iterations = (settings.iterations or rounds) if algo in (*NEURAL, "mf") else 1
+        info = {"algo": algo, "workload": matrix.source, "model": settings.model.model_dump()}
+        names = {"metrics": settings.metrics, "tasks": list(matrix.tasks), "nodes": list(matrix.nodes)}
+        job = PredictorJob(matrix, algo, settings.model, settings.seed)
+        return Fit(algo, f"{_PACKAGE}.prediction:PredictorLearner", job, iterations, info=info | names)
+
+    def plan(self, settings: EdgeSettings, context: Context) -> Plan:
+        chosen = settings.chosen_policies(tuple(STRATEGIES))
+        stored = {
+            policy: find_trained(policy)
+            for policy in chosen
+            if policy not in self.policies or (policy in LEARNED and not settings.train_seeds)
+        }
+        models = {policy: trained for policy, trained in stored.items() if trained.info["algo"] in PREDICTORS}
+        predictors = [policy for policy in chosen if policy in PREDICTORS]
+        strategies = [policy for policy in chosen if policy not in PREDICTORS and policy not in models]
+        _check_relevance(settings, predictors, strategies, list(models))
+
+        cells = [_model_cell(policy, model, settings, context) for policy, model in models.items()]
+        if not predictors and not strategies:
+            return Plan(cells)
+        matrix, data = load_matrix(settings, context)
+        for policy in predictors:
+            cells += _hold_out_cells(policy, matrix, settings)
+        for policy in strategies:
+            cells += _strategy_cells(policy, stored.get(policy), matrix, settings)
+        return Plan(cells, data)
+
+    def report(self, results: Results) -> Report:
+        from drlalloc.studies.edge.report import build_report
+
+        return build_report(results)
+
+
+def _note_idle(settings: EdgeSettings, keys: Iterable[str], subject: str) -> None:
+    for key in keys:
+        if key in settings.model_fields_set:
+            note(f"The setting {key} has no effect on {subject}.")
+
+
+def _check_relevance(
+    settings: EdgeSettings, predictors: list[str], strategies: list[str], models: list[str]
+) -> None:
+    if not models and settings.task is not None:
+        raise InputError("The setting task asks a trained predictor. Give its folder with --policy.")
+    if settings.placements and not strategies:
+        raise InputError(
+            "--placements needs a scheduling strategy. For a predictor's best nodes, use --show best_nodes."
+        )
+    neural = set(NEURAL) & {*predictors, settings.online.predictor if strategies else ""}
+    for keys, used in (
+        (_HOLD_OUTS, predictors),
+        (_SIMULATION, strategies),
+        (_LISTING, models),
+        (_SIDES, neural),
+        (("iterations",), settings.train_seeds and set(LEARNED) & set(strategies)),
+        (("algo",), False),
+    ):
+        if not used:
+            _note_idle(settings, keys, "evaluating these policies")
+
+
+def _model_cell(policy: str, model: Trained, settings: EdgeSettings, context: Context) -> Cell:
+    if settings.task is not None:
+        check_task(settings.task, model, policy)
+    later = None
+    if settings.workload:
+        metrics = model.info["metrics"]
+        if "metrics" in settings.model_fields_set and settings.metrics != metrics:
+            raise InputError(
+                f"{policy} was trained with metrics = {metrics}. Drop the setting, or train again."
+            )
+        own = settings.workload not in WORKLOADS
+        later, _ = load_matrix(settings.model_copy(update={"metrics": metrics}) if own else settings, context)
+    keys = {"policy": policy, "workload": model.info["workload"]}
+    return Cell(
+        keys, f"{_PACKAGE}.best_nodes:consult", Query(settings.task, settings.top, later), {"model": model}
+    )
+
+
+def _hold_out_cells(policy: str, matrix: Matrix, settings: EdgeSettings) -> Iterator[Cell]:
+    if matrix.measured.any(axis=1).sum() < 2:
+        raise InputError(f"{matrix.source} measures one task, so nothing can be held out. Add other tasks.")
+    fit = PredictorJob(matrix, policy, settings.model, settings.seed)
+    keys = {
+        "policy": policy,
+        "workload": matrix.source,
+        "split": settings.split,
+        "hold_out": settings.hold_out,
+    }
+    for observed in dict.fromkeys(settings.observed):
+        job = HoldOutJob(fit, observed, settings.hold_out, settings.split, settings.runs)
+        yield Cell({**keys, "observed": observed}, f"{_PACKAGE}.prediction:score_hold_outs", job)
+
+
+def _scenario(settings: EdgeSettings, matrix: Matrix, load: float) -> Scenario:
+    if settings.online.nodes > len(matrix.nodes):
+        raise InputError(
+            f"online.nodes is {settings.online.nodes}, but {matrix.source} has {len(matrix.nodes)} nodes. "
+            "Lower it with --set online.nodes=N, or choose a predictor such as --policy mf."
+        )
+    return Scenario(matrix, settings.model, settings.online, load, settings.seed)
+
+
+def _agent_fit(algo: str, scenario: Scenario, settings: EdgeSettings, train_seed: int) -> Fit:
+    info: dict[str, Any] = {"algo": algo, "workload": scenario.matrix.source, "load": scenario.load}
+    return Fit(
+        f"{algo}-{train_seed}",
+        f"{_PACKAGE}.agent:AgentLearner",
+        AgentJob(scenario, algo == "guided-rl", train_seed),
+        settings.iterations or RL_ITERATIONS,
+        {"policy": algo, "train_seed": train_seed, "workload": info["workload"], "load": scenario.load},
+        info | {"online": scenario.online.model_dump(), "seed": scenario.seed, "train_seed": train_seed},
+    )
+
+
+def _strategy_cells(
+    policy: str, trained: Trained | None, matrix: Matrix, settings: EdgeSettings
+) -> Iterator[Cell]:
+    if trained:
+        note(f"{policy} was trained on {trained.info['workload']} at load {trained.info['load']:g}.")
+    strategy = trained.info["algo"] if trained else policy
+    for load in settings.loads:
+        scenario = _scenario(settings, matrix, load)
+        job = ScheduleJob(
+            scenario,
+            strategy,
+            settings.split,
+            settings.runs,
+            settings.jobs,
+            settings.warmup,
+            settings.placements,
+        )
+        keys = {"policy": policy, "workload": matrix.source, "split": settings.split, "load": load}
+        cell = Cell(keys, f"{_PACKAGE}.scheduling:run_strategy", job, {"agent": trained} if trained else {})
+        if trained or policy not in LEARNED:
+            yield cell
+            continue
+        for seed in range(settings.train_seeds):
+            fit = _agent_fit(policy, scenario, settings, seed)
+            yield replace(cell, keys={**keys, "train_seed": seed}, fits={"agent": fit})
+
+
+STUDY = Edge()
