@@ -23,12 +23,17 @@ class Units:
 
 
 def count_in_units(cluster: Cluster, sizes: np.ndarray) -> Units:
-    columns = [_one_resource(name, cluster.capacity[:, at], sizes[:, at]) for at, name in enumerate(cluster.resources)]
+    columns = [
+        _one_resource(name, cluster.capacity[:, at], sizes[:, at])
+        for at, name in enumerate(cluster.resources)
+    ]
     unit, *arrays = zip(*columns, strict=True)
     return Units(np.array(unit), *(np.stack(array, axis=1) for array in arrays))
 
 
-def _one_resource(name: str, capacity: np.ndarray, sizes: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+def _one_resource(
+    name: str, capacity: np.ndarray, sizes: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
     largest = _fraction(capacity.max())
     usable = np.where(sizes <= capacity.max(), sizes, 0)
     unit = _common_divisor(usable) if usable.any() else largest

@@ -67,7 +67,9 @@ def read_cluster(path: Path, resources: tuple[str, ...] | None = None) -> Cluste
     if set(TIME_COLUMNS) <= set(table.columns):
         raise InputError(f"{path} looks like a job file. Pass it as --workload; --cluster takes capacities.")
     if resources is None:
-        resources = tuple(name for name in table.columns if name not in ("name", "count") and table.has_numbers(name))
+        resources = tuple(
+            name for name in table.columns if name not in ("name", "count") and table.has_numbers(name)
+        )
     if not resources:
         raise InputError(f"{path} has no numeric column to use as a resource. Add one, such as cpu.")
     _within_limit(resources, str(path))
@@ -79,16 +81,22 @@ def read_cluster(path: Path, resources: tuple[str, ...] | None = None) -> Cluste
     for column, cells in list(table.columns.items())[:1]:
         is_total = np.isin(np.strings.lower(cells), ["total", "totals", "sum", "grand total"])
         table.refuse(is_total, column, "looks like a row of totals. Remove it, or rename it if it is a DC.")
-    table.refuse((counts > 0) & ~capacity.any(axis=1), resources[0], "and the rest give no capacity. Remove the row.")
+    table.refuse(
+        (counts > 0) & ~capacity.any(axis=1), resources[0], "and the rest give no capacity. Remove the row."
+    )
     if not 1 <= counts.sum() <= MAX_DCS:
-        raise InputError(f"{path} describes {counts.sum():,.0f} DCs; the limit is 1 to {MAX_DCS:,}. Change `count`.")
+        raise InputError(
+            f"{path} describes {counts.sum():,.0f} DCs; the limit is 1 to {MAX_DCS:,}. Change `count`."
+        )
     table.note_unused(["name", "count", *resources])
     return _checked(Cluster(path.name, resources, np.repeat(capacity, counts.astype(int), axis=0)))
 
 
 def _within_limit(resources: tuple[str, ...], source: str) -> tuple[str, ...]:
     if len(resources) > MAX_RESOURCES:
-        raise InputError(f"{source} has {len(resources)} resources; the limit is {MAX_RESOURCES}. Use --resources.")
+        raise InputError(
+            f"{source} has {len(resources)} resources; the limit is {MAX_RESOURCES}. Use --resources."
+        )
     return resources
 
 

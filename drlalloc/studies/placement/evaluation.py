@@ -53,7 +53,9 @@ class Bench:
     def key(self, run: int) -> np.ndarray:
         return key_for(self.scenario.seed, "policy", run)
 
-    def run(self, policy: Policy, params: Any, stream: Stream, run: int = 0, mrbi_min: bool = False) -> Outcome:
+    def run(
+        self, policy: Policy, params: Any, stream: Stream, run: int = 0, mrbi_min: bool = False
+    ) -> Outcome:
         dcs = self.scenario.cluster.dcs
         events, window = order_events(stream), metrics.Window.of(stream)
         time_after, decisions_after = window.share_after(events.time), metrics.decisions_after(events, stream)
@@ -62,7 +64,9 @@ class Bench:
         demand = self.units.sizes.take(stream.kind, axis=0)
         for span, state, trail in simulate(policy, self.world, params, demand, events, self.key(run)):
             count = span.stop - span.start
-            changes = np.array([np.asarray(level)[:count] for level in metrics.level_changes(trail.shares)], float)
+            changes = np.array(
+                [np.asarray(level)[:count] for level in metrics.level_changes(trail.shares)], float
+            )
             levels += changes @ time_after[span]
             reward += (changes[1:] @ decisions_after[span]).sum()
             if mrbi_min:
@@ -102,7 +106,9 @@ class Bench:
         return {f"blocking:{name}": lost / (kept + lost) for name, (kept, lost) in pairs if kept + lost}
 
 
-def evaluate_cell(args: tuple[Choice, Scenario, bool, bool], trained: Trained | None = None) -> dict[str, pd.DataFrame]:
+def evaluate_cell(
+    args: tuple[Choice, Scenario, bool, bool], trained: Trained | None = None
+) -> dict[str, pd.DataFrame]:
     choice, scenario, mrbi_min, with_placements = args
     bench = Bench(scenario)
     policy, params = build_policy(choice, scenario, trained)
@@ -129,7 +135,9 @@ def evaluate_cell(args: tuple[Choice, Scenario, bool, bool], trained: Trained | 
             f"The runs offered {offered:.4g} Erlangs where {scenario.erlangs:g} were asked for. "
             "Raise --runs, --jobs or --warmup."
         )
-    rows = [(run, metric, value) for run, (values, _) in enumerate(outcomes) for metric, value in values.items()]
+    rows = [
+        (run, metric, value) for run, (values, _) in enumerate(outcomes) for metric, value in values.items()
+    ]
     return tables | {"runs": pd.DataFrame(rows, columns=["run", "metric", "value"])}
 
 

@@ -35,4 +35,6 @@ def order_events(stream: Stream) -> Events:
     keys.sort()
     keys = keys[: np.searchsorted(keys, last_arrival) + 1]
     time = keys >> (code_bits + 1)
-    return Events((keys & ((1 << code_bits) - 1)).astype(np.int32), time if distinct is None else distinct[time])
+    return Events(
+        (keys & ((1 << code_bits) - 1)).astype(np.int32), time if distinct is None else distinct[time]
+    )

@@ -8,7 +8,14 @@ from drlalloc.experiment.policy_folder import load_policy, shipped_policy
 from drlalloc.experiment.study import Context, Fit, Trained, resolve
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.placement.cluster import build_clusters
-from drlalloc.studies.placement.policies.catalogue import ALGORITHM_OF, PAPER_POLICIES, POLICIES, Choice, is_source_file, read_choice
+from drlalloc.studies.placement.policies.catalogue import (
+    ALGORITHM_OF,
+    PAPER_POLICIES,
+    POLICIES,
+    Choice,
+    is_source_file,
+    read_choice,
+)
 from drlalloc.studies.placement.scenario import Scenario
 from drlalloc.studies.placement.scenarios import Point
 from drlalloc.studies.placement.settings import PlacementSettings
@@ -16,7 +23,17 @@ from drlalloc.studies.placement.streams import run_length
 from drlalloc.studies.placement.training.task import policy_name, training_erlangs, training_fit
 from drlalloc.studies.placement.workloads import Workload
 
-_TRAINING_SETTINGS = ("algo", "network", "iterations", "budget", "train_load", "train_dcs", "nes", "a2c", "headroom")
+_TRAINING_SETTINGS = (
+    "algo",
+    "network",
+    "iterations",
+    "budget",
+    "train_load",
+    "train_dcs",
+    "nes",
+    "a2c",
+    "headroom",
+)
 _TUNING_RUNS, _TUNING_JOBS = 5, 100_000
 
 
@@ -33,10 +50,16 @@ class Entrant:
         return {} if self.trained is None else {"trained": self.trained}
 
 
-def line_up(settings: PlacementSettings, context: Context, workload: Workload, points: list[Point]) -> list[Entrant]:
-    unused = [name for name in _TRAINING_SETTINGS if getattr(settings, name) != getattr(PlacementSettings(), name)]
+def line_up(
+    settings: PlacementSettings, context: Context, workload: Workload, points: list[Point]
+) -> list[Entrant]:
+    unused = [
+        name for name in _TRAINING_SETTINGS if getattr(settings, name) != getattr(PlacementSettings(), name)
+    ]
     if unused and not settings.train_seeds:
-        note(f"Nothing is trained here, so {', '.join(unused)} changes nothing. Use --set train_seeds=1 to train.")
+        note(
+            f"Nothing is trained here, so {', '.join(unused)} changes nothing. Use --set train_seeds=1 to train."
+        )
     entrants = []
     for name in settings.chosen_policies(PAPER_POLICIES):
         for entrant in _entrants(name, settings, context, workload, points[0].scenario):
@@ -45,7 +68,9 @@ def line_up(settings: PlacementSettings, context: Context, workload: Workload, p
                 entrants.append(entrant)
                 _describe(entrant, workload, points[0].scenario)
             elif name in settings.policies or name == settings.baseline:
-                raise InputError(f"The policy {name} {obstacle}. Train one for this cluster with `drlalloc train`.")
+                raise InputError(
+                    f"The policy {name} {obstacle}. Train one for this cluster with `drlalloc train`."
+                )
             else:
                 note(f"Skipping {name}: it {obstacle}.")
     return entrants
@@ -57,7 +82,9 @@ def _entrants(
     if name in POLICIES and (Path(name) / "policy.json").is_file():
         note(f"'{name}' is the built-in policy. For the folder of that name, write ./{name}.")
     if name in context.functions or is_source_file(name):
-        choice = Choice(name, function=context.functions[name]) if name in context.functions else read_choice(name)
+        choice = (
+            Choice(name, function=context.functions[name]) if name in context.functions else read_choice(name)
+        )
         resolve(f"{__package__}.policies.build:check_user_policy")(choice, scenario)
         yield Entrant(name, choice)
     elif name in ALGORITHM_OF and settings.train_seeds:
@@ -79,7 +106,9 @@ def _entrants(
             raise InputError(f"The policy in {name} is damaged (policy.json lacks settings). Train it again.")
         yield Entrant(name, Choice(name), trained=trained)
     else:
-        raise InputError(f"--policy {name} is no built-in policy, folder or file.py:function. {suggestion(name, POLICIES)}")
+        raise InputError(
+            f"--policy {name} is no built-in policy, folder or file.py:function. {suggestion(name, POLICIES)}"
+        )
 
 
 def _obstacle(entrant: Entrant, scenario: Scenario) -> str | None:
@@ -98,10 +127,16 @@ def _describe(entrant: Entrant, workload: Workload, scenario: Scenario) -> None:
         return
     info = entrant.trained.info
     if isinstance(entrant.trained, Trained):
-        note(f"On {workload.name}, {entrant.name} is a policy trained on {info['workload']} with {info['dcs']} DCs.")
+        note(
+            f"On {workload.name}, {entrant.name} is a policy trained on {info['workload']} with {info['dcs']} DCs."
+        )
     same_jobs = set(info["data"].values()) & set(workload.data.values())
-    if scenario.source.split in ("train", "all") and (same_jobs or info["workload"] == workload.name == "google-synthetic"):
-        note(f"{entrant.name} is being evaluated on its own training jobs, which flatters it. Use --split test.")
+    if scenario.source.split in ("train", "all") and (
+        same_jobs or info["workload"] == workload.name == "google-synthetic"
+    ):
+        note(
+            f"{entrant.name} is being evaluated on its own training jobs, which flatters it. Use --split test."
+        )
 
 
 def _tuning(workload: Workload, point: Point) -> Fit:

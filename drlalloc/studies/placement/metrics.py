@@ -41,14 +41,18 @@ class Window:
 
     def share_held(self, stream: Stream) -> np.ndarray:
         """For how much of the window each job would run."""
-        held: np.ndarray = self.share_after(stream.arrival) - self.share_after(stream.arrival + stream.duration)
+        held: np.ndarray = self.share_after(stream.arrival) - self.share_after(
+            stream.arrival + stream.duration
+        )
         return held
 
 
 def decisions_after(events: Events, stream: Stream) -> np.ndarray:
     """The share of the counted decisions that see each event's effect."""
     departing = events.code & 1
-    earlier_arrivals = np.arange(len(departing), dtype=np.int32) - np.cumsum(departing, dtype=np.int32) + departing
+    earlier_arrivals = (
+        np.arange(len(departing), dtype=np.int32) - np.cumsum(departing, dtype=np.int32) + departing
+    )
     jobs = len(stream.arrival)
     share: np.ndarray = (jobs - earlier_arrivals) * (1 / (jobs - stream.warmup))
     return np.minimum(share, 1, out=share)

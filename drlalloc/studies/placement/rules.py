@@ -48,7 +48,9 @@ def build_world(cluster: Cluster, units: Units, mix: SizeMix) -> World:
         mix.frequencies,
     )
     remainder, share, unit, capacity, sizes, frequencies = (jnp.asarray(a.astype(np.float32)) for a in floats)
-    return World(jnp.asarray(units.capacity.T), remainder, share, unit, capacity, sizes, frequencies, cluster.resources)
+    return World(
+        jnp.asarray(units.capacity.T), remainder, share, unit, capacity, sizes, frequencies, cluster.resources
+    )
 
 
 @dataclass(frozen=True)
@@ -103,11 +105,15 @@ def choose(scores: Array, fits: Array) -> Array:
 def decide(policy: Policy, params: Any, seat: Seat, obs: Observation) -> tuple[Array, Seat]:
     def ask() -> tuple[Array, Array]:
         scores = policy.score(params, seat.memory, obs).astype(jnp.float32)
-        gave_nan = seat.gave_nan | (jnp.isnan(scores) & obs.fits).any() if policy.may_give_nan else seat.gave_nan
+        gave_nan = (
+            seat.gave_nan | (jnp.isnan(scores) & obs.fits).any() if policy.may_give_nan else seat.gave_nan
+        )
         return choose(scores, obs.fits), gave_nan
 
     if policy.needs_fitting:
-        dc, gave_nan = lax.cond(obs.fits.sum() >= policy.needs_fitting, ask, lambda: (_first(obs.fits), seat.gave_nan))
+        dc, gave_nan = lax.cond(
+            obs.fits.sum() >= policy.needs_fitting, ask, lambda: (_first(obs.fits), seat.gave_nan)
+        )
     else:
         dc, gave_nan = ask()
     return dc, Seat(jnp.where(dc >= 0, dc, seat.last_dc), policy.remember(seat.memory, obs, dc), gave_nan)

@@ -36,7 +36,9 @@ def plan_points(settings: PlacementSettings, context: Context) -> tuple[Workload
     several_loads = context.command != "evaluate" and len(clusters) == 1
     loads = settings.load or (PAPER_LOADS if several_loads else (_SINGLE_LOAD,))
     if is_replay and (settings.warmup or 0) >= len(source.kind):
-        raise InputError(f"--warmup {settings.warmup} leaves none of the {len(source.kind):,} jobs. Lower it.")
+        raise InputError(
+            f"--warmup {settings.warmup} leaves none of the {len(source.kind):,} jobs. Lower it."
+        )
     if is_replay and "runs" in settings.model_fields_set and settings.runs > 1:
         note("A replay is one run, so --runs does not apply. Give --load to draw several runs from the file.")
 
@@ -53,7 +55,12 @@ def plan_points(settings: PlacementSettings, context: Context) -> tuple[Workload
             for load in dict.fromkeys(map(float, loads)):
                 erlangs = load * settings.erlangs_per_load
                 length = run_length(source, erlangs, settings.warmup, settings.jobs)
-                points.append(Point(keys | {"load": load, "scale": None}, Scenario(*common, settings.runs, *length, erlangs)))
+                points.append(
+                    Point(
+                        keys | {"load": load, "scale": None},
+                        Scenario(*common, settings.runs, *length, erlangs),
+                    )
+                )
     return workload, points
 
 

@@ -11,7 +11,18 @@ from jax import Array, lax
 
 from drlalloc.learn.fusion import fused_jit
 from drlalloc.studies.placement.events import Events
-from drlalloc.studies.placement.rules import BLOCKED, Policy, Seat, World, apply, decide, first_seat, observe, pick, put
+from drlalloc.studies.placement.rules import (
+    BLOCKED,
+    Policy,
+    Seat,
+    World,
+    apply,
+    decide,
+    first_seat,
+    observe,
+    pick,
+    put,
+)
 
 # Bounds the memory of the trail in a very long run.
 CHUNK_EVENTS = 2**20
@@ -47,7 +58,14 @@ def first_state(world: World, policy: Policy, jobs: int) -> State:
 
 
 def play(
-    policy: Policy, world: World, params: Any, state: State | None, demand: Array, codes: Array, count: Array, key: Array
+    policy: Policy,
+    world: World,
+    params: Any,
+    state: State | None,
+    demand: Array,
+    codes: Array,
+    count: Array,
+    key: Array,
 ) -> tuple[State, Trail]:
     """The first `count` events of `codes`, from `state` or from an empty cluster."""
     whole = jnp.where(world.share_of_unit > 0, world.capacity + world.remainder, -1)
@@ -70,9 +88,13 @@ def play(
         column = jnp.maximum(dc, 0)
         units = pick(free, column, 1) - change * jnp.array([[1], [0]], jnp.int32)
         shares = (units + pick(remainder, column, 1)) / pick(whole, column, 1)
-        return State(free, put(placed, job, dc), seat), Trail(put(trail.dc, index, dc), put(trail.shares, index, shares))
+        return State(free, put(placed, job, dc), seat), Trail(
+            put(trail.dc, index, dc), put(trail.shares, index, shares)
+        )
 
-    blank = Trail(jnp.full(len(codes), BLOCKED, jnp.int32), jnp.ones((len(codes), 2, demand.shape[1]), jnp.float32))
+    blank = Trail(
+        jnp.full(len(codes), BLOCKED, jnp.int32), jnp.ones((len(codes), 2, demand.shape[1]), jnp.float32)
+    )
     start = first_state(world, policy, len(demand)) if state is None else state
     played: tuple[State, Trail] = lax.fori_loop(0, count, step, (start, blank))
     return played
@@ -93,11 +115,15 @@ def simulate(
     state = None
     for start in range(0, len(events.code), chunk):
         codes = events.code[start : start + chunk]
-        state, trail = _compiled(policy)(world, params, state, sizes, padded(codes, chunk), np.int32(len(codes)), key)
+        state, trail = _compiled(policy)(
+            world, params, state, sizes, padded(codes, chunk), np.int32(len(codes)), key
+        )
         yield slice(start, start + len(codes)), state, trail
 
 
-def population_player(policy: Policy, unflatten: Callable[[Array], Any]) -> Callable[..., tuple[Array, Trail]]:
+def population_player(
+    policy: Policy, unflatten: Callable[[Array], Any]
+) -> Callable[..., tuple[Array, Trail]]:
     """Compile `(candidates, world, demand, codes, count, key) -> placements and trails`, batched over candidates."""
 
     def play_all(candidates: Array, world: World, *run: Array) -> tuple[Array, Trail]:
@@ -107,7 +133,9 @@ def population_player(policy: Policy, unflatten: Callable[[Array], Any]) -> Call
 
         # One after another keeps the branches real on a CPU; an accelerator wants them side by side.
         played: tuple[Array, Trail] = (
-            lax.map(play_one, candidates) if jax.default_backend() == "cpu" else jax.vmap(play_one)(candidates)
+            lax.map(play_one, candidates)
+            if jax.default_backend() == "cpu"
+            else jax.vmap(play_one)(candidates)
         )
         return played
 

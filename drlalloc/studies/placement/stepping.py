@@ -48,7 +48,9 @@ def step(episode: Episode, position: Position, dc: Array) -> tuple[Position, Arr
     """
     job = pick(episode.codes, position.event) >> 1
     size = pick(episode.demand, job)
-    fits = (dc >= 0) & (dc < position.free.shape[1]) & (pick(position.free, jnp.maximum(dc, 0), 1) >= size).all()
+    fits = (
+        (dc >= 0) & (dc < position.free.shape[1]) & (pick(position.free, jnp.maximum(dc, 0), 1) >= size).all()
+    )
     dc = jnp.where(fits, dc, BLOCKED)
     after_placing, placed = apply(position.free, dc, -size), put(position.placed, job, dc)
 

@@ -37,7 +37,10 @@ def replay(source: Source, scale: float = 1, warmup: int = 0, jobs: int | None =
         arrival, duration = arrival * ratio.denominator, duration * ratio.numerator
     else:
         shrink = _MAX_TICKS / max(float(arrival[-1]), float(duration.max()) * scale, 1)
-        arrival, duration = (arrival * shrink).astype(np.int64), (duration * (scale * shrink)).astype(np.int64)
+        arrival, duration = (
+            (arrival * shrink).astype(np.int64),
+            (duration * (scale * shrink)).astype(np.int64),
+        )
     return Stream(arrival, duration, source.kind[taken], np.arange(len(arrival)), warmup)
 
 
@@ -50,7 +53,13 @@ class Arrivals:
         self._work_so_far = np.cumsum(self._relative)
 
     def draw(
-        self, random: np.random.Generator, erlangs: float, warmup: int, jobs: int, *, empty_start: bool = False
+        self,
+        random: np.random.Generator,
+        erlangs: float,
+        warmup: int,
+        jobs: int,
+        *,
+        empty_start: bool = False,
     ) -> Stream:
         count = warmup + jobs
         arrival = np.cumsum(random.standard_exponential(count) * _MEAN_GAP).astype(np.int64)

@@ -30,11 +30,15 @@ class Placement(Study[PlacementSettings]):
             raise InputError("`train` takes one --dcs. A shared network then runs on any number.")
         if settings.algo == "headroom" and settings.network == "dense":
             raise InputError("headroom has a network of its own. Leave out --network.")
-        (cluster,) = build_clusters(settings, [settings.train_dcs] if settings.train_dcs else settings.dcs or [None])
+        (cluster,) = build_clusters(
+            settings, [settings.train_dcs] if settings.train_dcs else settings.dcs or [None]
+        )
         workload = load_workload(settings, cluster.resources, context)
         check_scale(settings, workload)
         check_sizes(workload.name, workload.source("train"), cluster)
-        erlangs = training_erlangs(settings, workload, cluster, settings.train_load or settings.load, settings.scale)
+        erlangs = training_erlangs(
+            settings, workload, cluster, settings.train_load or settings.load, settings.scale
+        )
         return training_fit(settings.algo, settings, workload, cluster, erlangs, settings.seed)
 
     def plan(self, settings: PlacementSettings, context: Context) -> Plan:
@@ -49,9 +53,15 @@ class Placement(Study[PlacementSettings]):
                 args = (entrant.choice, scenario, settings.mrbi_min, settings.placements)
                 cells.append(Cell(keys, f"{__package__}.evaluation:evaluate_cell", args, fits))
                 if settings.timing and point is points[0]:
-                    cells.append(Cell(keys, f"{__package__}.timing:timing_cell", (entrant.choice, scenario), fits))
+                    cells.append(
+                        Cell(keys, f"{__package__}.timing:timing_cell", (entrant.choice, scenario), fits)
+                    )
             # The bound needs Poisson arrivals in steady state, so a replay has none.
-            if context.command != "evaluate" and scenario.erlangs and len(scenario.source.sizes) <= bound.MAX_SIZES:
+            if (
+                context.command != "evaluate"
+                and scenario.erlangs
+                and len(scenario.source.sizes) <= bound.MAX_SIZES
+            ):
                 problem = (scenario.cluster, scenario.source, scenario.erlangs)
                 cells.append(Cell(point.keys, f"{__package__}.bound:bound_cell", problem))
         return Plan(cells, workload.data)

@@ -30,7 +30,9 @@ def timing_cell(args: tuple[Choice, Scenario], trained: Trained | None = None) -
     demand, events = bench.units.sizes[stream.kind], order_events(stream)
 
     decide_one, look, step = jax.jit(partial(decide, policy)), jax.jit(stepping.look), jax.jit(stepping.step)
-    episode = stepping.Episode(*jax.device_put(stepping.episode_arrays(stream, bench.units.sizes, len(demand))))
+    episode = stepping.Episode(
+        *jax.device_put(stepping.episode_arrays(stream, bench.units.sizes, len(demand)))
+    )
     position, seat = stepping.first_position(bench.world, len(demand)), first_seat(bench.world, policy)
     asked = []
     for _ in range(min(_CALLS, len(demand))):
@@ -42,7 +44,9 @@ def timing_cell(args: tuple[Choice, Scenario], trained: Trained | None = None) -
         return len([np.asarray(decide_one(params, *question)[0]) for question in asked])
 
     def batched() -> int:
-        jax.block_until_ready([state for _, state, _ in simulate(policy, bench.world, params, demand, events, key)])
+        jax.block_until_ready(
+            [state for _, state, _ in simulate(policy, bench.world, params, demand, events, key)]
+        )
         return len(demand)
 
     rows = []

@@ -38,7 +38,12 @@ EC2_TYPES = {
 # Moments of the logarithms of cpu, memory, disk (shares of a paper DC) and duration (s) in the training jobs.
 _LOG_MEAN = (-2.84, -2.96, -4.89, 6.34)
 _LOG_SPREAD = (0.73, 1.07, 1.52, 1.50)
-_LOG_CORRELATION = ((1, 0.23, -0.03, -0.05), (0.23, 1, 0.55, 0.5), (-0.03, 0.55, 1, 0.2), (-0.05, 0.5, 0.2, 1))
+_LOG_CORRELATION = (
+    (1, 0.23, -0.03, -0.05),
+    (0.23, 1, 0.55, 0.5),
+    (-0.03, 0.55, 1, 0.2),
+    (-0.05, 0.5, 0.2, 1),
+)
 _LONGEST_SYNTHETIC_SECONDS = 7 * 3600  # the length of the training parts
 _SYNTHETIC_JOBS = 5000
 
@@ -65,7 +70,9 @@ class Source:
         if self.duration is None:
             return np.ones(len(self.kind))
         if not self.duration.any():
-            raise InputError(f"Every {self.split} job has duration 0, so there is no load. Check the durations.")
+            raise InputError(
+                f"Every {self.split} job has duration 0, so there is no load. Check the durations."
+            )
         relative: np.ndarray = self.duration / self.duration.mean()
         return relative
 
@@ -87,7 +94,9 @@ class Workload:
 
     def source(self, split: str) -> Source:
         if split not in self.splits:
-            raise InputError(f"{self.name} has too few jobs for a {split} split. Use --split all or a longer file.")
+            raise InputError(
+                f"{self.name} has too few jobs for a {split} split. Use --split all or a longer file."
+            )
         return self.splits[split]
 
     def training_mix(self) -> SizeMix:
@@ -95,7 +104,9 @@ class Workload:
         train = self.splits["train"]
         kinds = train.kind
         if len(train.sizes) > _EXACT_SIZES:
-            kinds = np.sort(kinds)[((np.arange(_SAMPLED_SIZES) + 0.5) / _SAMPLED_SIZES * len(kinds)).astype(int)]
+            kinds = np.sort(kinds)[
+                ((np.arange(_SAMPLED_SIZES) + 0.5) / _SAMPLED_SIZES * len(kinds)).astype(int)
+            ]
         present, counts = np.unique(kinds, return_counts=True)
         order = np.argsort(-counts, kind="stable")
         return SizeMix(train.sizes[present[order]], counts[order] / counts.sum())
@@ -105,7 +116,9 @@ def load_workload(settings: PlacementSettings, resources: Sequence[str], context
     name = settings.workload
     if name not in WORKLOADS:
         if not Path(name).exists():
-            raise InputError(f"--workload {name} is neither a file nor built in. {suggestion(name, WORKLOADS)}")
+            raise InputError(
+                f"--workload {name} is neither a file nor built in. {suggestion(name, WORKLOADS)}"
+            )
         return file_workload(Path(name), read_jobs(Path(name), resources))
     for resource in resources:
         if resource not in PAPER_CAPACITY:
@@ -123,7 +136,9 @@ def load_workload(settings: PlacementSettings, resources: Sequence[str], context
         name = "google-synthetic"
     if name == "ec2":
         sizes, kinds = np.array(list(EC2_TYPES.values()))[:, columns], np.arange(len(EC2_TYPES))
-        return Workload(name, {s: Source(name, s, sizes, kinds, type_names=tuple(EC2_TYPES)) for s in _FILE_SHARES})
+        return Workload(
+            name, {s: Source(name, s, sizes, kinds, type_names=tuple(EC2_TYPES)) for s in _FILE_SHARES}
+        )
     if name == "google":
         pools = _google_jobs(context.traces.absolute(), settings.google)
         data = {path.name: sha256_of(path) for path in google.part_paths(context.traces, parts)}
@@ -145,7 +160,9 @@ def file_workload(path: Path, jobs: Jobs) -> Workload:
     return Workload(path.name, splits, True, {path.name: sha256_of(path)})
 
 
-def _source(family: str, split: str, jobs: Jobs, demand: np.ndarray, rows: np.ndarray | None = None) -> Source:
+def _source(
+    family: str, split: str, jobs: Jobs, demand: np.ndarray, rows: np.ndarray | None = None
+) -> Source:
     order = np.lexsort(demand.T[::-1])
     is_new = np.append(True, (np.diff(demand[order], axis=0) != 0).any(axis=1))
     kind = np.empty(len(order), np.int32)
@@ -161,11 +178,17 @@ def _google_jobs(traces: Path, settings: GoogleSettings) -> dict[str, Jobs]:
     def scaled(parts: Sequence[int]) -> Jobs:
         jobs = google.load_parts(traces, parts)
         # Rounding removes the float noise of the product, which would defeat exact accounting.
-        return Jobs(jobs.arrival, jobs.duration, jobs.places, jobs.resources, np.round(jobs.demand * factors, 10))
+        return Jobs(
+            jobs.arrival, jobs.duration, jobs.places, jobs.resources, np.round(jobs.demand * factors, 10)
+        )
 
     early = scaled(settings.train_parts)
     train, validation = np.split(np.arange(len(early)), [len(early) * 4 // 5])
-    return {"train": early.take(train), "validation": early.take(validation), "test": scaled(settings.test_parts)}
+    return {
+        "train": early.take(train),
+        "validation": early.take(validation),
+        "test": scaled(settings.test_parts),
+    }
 
 
 def _synthetic_jobs(split: str) -> Jobs:

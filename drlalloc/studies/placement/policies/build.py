@@ -42,10 +42,14 @@ def build_policy(choice: Choice, scenario: Scenario, trained: Trained | None = N
     from drlalloc.studies.placement.policies.networks import network_policy
 
     order = tuple(scenario.cluster.resources.index(name) for name in trained.info["resources"])
-    policy = HEADROOM if trained.info["algo"] == "headroom" else network_policy(trained.info["network"], order)
+    policy = (
+        HEADROOM if trained.info["algo"] == "headroom" else network_policy(trained.info["network"], order)
+    )
     params = nested_weights(trained.weights)
     if not all(np.isfinite(array).all() for array in trained.weights.values()):
-        raise InputError(f"The weights of {choice.name} are not finite. Train it again with a lower learning rate.")
+        raise InputError(
+            f"The weights of {choice.name} are not finite. Train it again with a lower learning rate."
+        )
     return policy, params
 
 
@@ -53,5 +57,7 @@ def check_user_policy(choice: Choice, scenario: Scenario) -> None:
     """Trace it once, so that a mistake is reported before any work is done."""
     cluster, mix = scenario.cluster, scenario.mix
     world = build_world(cluster, count_in_units(cluster, np.zeros_like(mix.sizes)), mix)
-    obs = jax.eval_shape(observe, world, world.capacity, world.capacity[:, 0], np.int32(0), np.zeros(2, np.uint32))
+    obs = jax.eval_shape(
+        observe, world, world.capacity, world.capacity[:, 0], np.int32(0), np.zeros(2, np.uint32)
+    )
     jax.eval_shape(user_policy(choice).score, {}, (), obs)

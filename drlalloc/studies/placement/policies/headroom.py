@@ -73,7 +73,9 @@ def _remember(memory: Memory, obs: Observation, dc: Array) -> Memory:
     rate = jnp.maximum(1 / (memory.arrivals + _PRIOR_ARRIVALS), 1 / _HORIZON)
     # A new size takes over the rarest slot and its frequency (the space-saving rule of Metwally et al. 2005).
     differs = jnp.abs(memory.sizes - obs.demand[:, None]) > 1e-5 * obs.demand[:, None]
-    slot = jnp.arange(len(memory.frequencies)) == jnp.argmin(jnp.where(differs.any(axis=0), memory.frequencies, -1))
+    slot = jnp.arange(len(memory.frequencies)) == jnp.argmin(
+        jnp.where(differs.any(axis=0), memory.frequencies, -1)
+    )
     used = 1 - obs.free.sum(axis=0) / obs.capacity.sum(axis=0)
 
     def blend(old: Array, new: Array) -> Array:
@@ -148,7 +150,9 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
         ]
     )
     prior = jnp.array([0.5, 0, 0, 0.5, 0, 0])[:, None]
-    weights = (prior + Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)) * memory.frequencies
+    weights = (
+        prior + Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)
+    ) * memory.frequencies
     room_lost = (_worth(before, weights) - _worth(after, weights)).sum(axis=0)
 
     relative = obs.demand / typical
@@ -164,7 +168,9 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
             4 * (free_share + memory.used - 1),
         ]
     )
-    level, bend, corner = jnp.asarray(Head(_PRICE_TERMS).apply({"params": params["price"]}, resource_features))
+    level, bend, corner = jnp.asarray(
+        Head(_PRICE_TERMS).apply({"params": params["price"]}, resource_features)
+    )
     price = jnp.exp(jnp.minimum(level - 2 + 2 * _squash(own_pressure) - _squash(6 * free_share), 5))
     # What is left of each resource matters by itself too: stranding the last of it, or spreading it evenly.
     shape = 0.5 * bend * (obs.free_share**2 - obs.share_after**2) + 0.5 * corner * (

@@ -91,13 +91,22 @@ def min_diff(obs: Observation, largest_demand: Array) -> Array:
 def fgd(obs: Observation) -> Array:
     """Fragmentation gradient descent, after Weng et al. (2023): strand as little capacity as possible."""
     import os
-    scarcest = jnp.arange(len(obs.resources)) == jnp.argmax(obs.frequencies @ obs.sizes / obs.capacity.sum(axis=0))
+
+    scarcest = jnp.arange(len(obs.resources)) == jnp.argmax(
+        obs.frequencies @ obs.sizes / obs.capacity.sum(axis=0)
+    )
     sizes = obs.sizes.T * (1 - _SLACK)
 
     def stranded(shares: Array) -> Array:
         free = (shares * obs.capacity).T
-        misses = reduce(jnp.logical_or, [size[:, None] > room for size, room in zip(sizes, free, strict=True)])
-        level = minimum_availability(shares, obs.capacity > 0) if os.environ.get("MINF") else (shares * scarcest).sum(axis=1)
+        misses = reduce(
+            jnp.logical_or, [size[:, None] > room for size, room in zip(sizes, free, strict=True)]
+        )
+        level = (
+            minimum_availability(shares, obs.capacity > 0)
+            if os.environ.get("MINF")
+            else (shares * scarcest).sum(axis=1)
+        )
         return level * (obs.frequencies @ misses.astype(jnp.float32))
 
     rise = jnp.where(obs.fits, stranded(obs.share_after) - stranded(obs.free_share), jnp.inf)

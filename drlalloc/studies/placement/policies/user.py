@@ -35,8 +35,12 @@ def _load(name: str, source: str, function_name: str) -> Callable[..., Any]:
     except ImportError as error:
         raise InputError(f"{file_name}: {error}. A policy file may import only installed packages.") from None
     except (Exception, SystemExit) as error:
-        raise InputError(f"{file_name} could not be run{_line(error, file_name)}: {error!r}. Mend it.") from None
-    functions = {key: value for key, value in vars(module).items() if callable(value) and not key.startswith("__")}
+        raise InputError(
+            f"{file_name} could not be run{_line(error, file_name)}: {error!r}. Mend it."
+        ) from None
+    functions = {
+        key: value for key, value in vars(module).items() if callable(value) and not key.startswith("__")
+    }
     if function_name not in functions:
         advice = suggestion(function_name, functions) if functions else "Define it."
         raise InputError(f"{file_name} has no function '{function_name}'. {advice}")
@@ -57,7 +61,9 @@ def _wrap(name: str, function: Callable[..., Any], keywords: tuple[tuple[str, An
                 "Use jax.numpy in place of numpy, and jnp.where in place of `if`, int(), float() and boolean indexing."
             ) from None
         except Exception as error:
-            raise InputError(f"The policy {name} failed{_line(error, file_name)}: {error!r}. Mend it.") from None
+            raise InputError(
+                f"The policy {name} failed{_line(error, file_name)}: {error!r}. Mend it."
+            ) from None
         try:
             array = jnp.asarray(scores)
         except (TypeError, ValueError):
@@ -74,6 +80,8 @@ def _wrap(name: str, function: Callable[..., Any], keywords: tuple[tuple[str, An
 
 
 def _line(error: BaseException, file_name: str) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file_name]
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file_name
+    ]
     line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
     return f" at line {line}" if line else ""

@@ -49,7 +49,10 @@ class A2cLearner:
 
     def init(self) -> Any:
         shape = self._task.cluster.capacity.shape
-        params = {role: first_params(self._network, key_for(self._task.seed, role), *shape) for role in ("actor", "critic")}
+        params = {
+            role: first_params(self._network, key_for(self._task.seed, role), *shape)
+            for role in ("actor", "critic")
+        }
         return params, self._optimizer.init(params)
 
     def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
@@ -58,25 +61,36 @@ class A2cLearner:
         random = training_random(self._task, iteration)
         # One more arrival than decisions, so that the last rollout has a true state to bootstrap from.
         jobs = settings.episode + 1
-        streams = [draw_episode(self._arrivals, self._task, random, jobs) for _ in range(settings.environments)]
+        streams = [
+            draw_episode(self._arrivals, self._task, random, jobs) for _ in range(settings.environments)
+        ]
         arrays = [stepping.episode_arrays(stream, self._bench.units.sizes, jobs) for stream in streams]
         episodes = Episode(*(jnp.asarray(np.stack(column)) for column in zip(*arrays, strict=True)))
-        positions = jax.tree.map(lambda leaf: np.stack([leaf] * len(streams)), stepping.first_position(world, jobs))
+        positions = jax.tree.map(
+            lambda leaf: np.stack([leaf] * len(streams)), stepping.first_position(world, jobs)
+        )
         share = np.float32(max(_FINAL_SHARE, 1 - iteration / settings.decay_iterations))
 
         rewards = []
         for _ in range(settings.episode // settings.rollout):
-            noise = random.gumbel(size=(len(streams), settings.rollout, self._task.cluster.dcs)).astype(np.float32)
+            noise = random.gumbel(size=(len(streams), settings.rollout, self._task.cluster.dcs)).astype(
+                np.float32
+            )
             positions, rollout = self._roll_out(state[0]["actor"], episodes, positions, noise)
             state, reward = self._learn(state, rollout, share)
             rewards.append(float(reward))
-        stats = {"reward": float(np.mean(rewards)), "decisions": (iteration + 1) * len(streams) * settings.episode}
+        stats = {
+            "reward": float(np.mean(rewards)),
+            "decisions": (iteration + 1) * len(streams) * settings.episode,
+        }
         return state, stats | self._validation.stats(iteration, self._policy, lambda: state[0]["actor"])
 
     def export(self, state: Any) -> dict[str, Any]:
         return named_weights(state[0]["actor"])
 
-    def _roll_out_all(self, actor: Any, episodes: Episode, positions: Position, noise: Array) -> tuple[Position, Rollout]:
+    def _roll_out_all(
+        self, actor: Any, episodes: Episode, positions: Position, noise: Array
+    ) -> tuple[Position, Rollout]:
         world, unused_key = self._bench.world, jnp.zeros(2, jnp.uint32)
 
         def roll_out(environment: tuple[Episode, Position, Array]) -> tuple[Position, Rollout]:
@@ -86,7 +100,9 @@ class A2cLearner:
                 obs = stepping.look(world, episode, position, unused_key)
                 # The best of the scores plus Gumbel noise is a draw from the masked softmax.
                 logits = lax.cond(
-                    obs.fits.sum() > 1, lambda: self._policy.score(actor, (), obs), lambda: jnp.zeros_like(gumbel)
+                    obs.fits.sum() > 1,
+                    lambda: self._policy.score(actor, (), obs),
+                    lambda: jnp.zeros_like(gumbel),
                 )
                 position, dc, free_after = stepping.step(episode, position, choose(logits + gumbel, obs.fits))
                 return position, Rollout(obs.free_share, obs.demand_share, obs.fits, dc, free_after)
@@ -108,13 +124,23 @@ class A2cLearner:
         unchanged = dc_reward(rollout.free_share, world.share_of_unit.T > 0).sum(axis=-1)
 
         def loss(params: Any) -> Array:
-            values = unchanged + 0.1 * scores(self._network, params["critic"], rollout.free_share, rollout.demand_share).sum(-1)
-            logits = scores(self._network, params["actor"], rollout.free_share[:, :-1], rollout.demand_share[:, :-1])
+            values = unchanged + 0.1 * scores(
+                self._network, params["critic"], rollout.free_share, rollout.demand_share
+            ).sum(-1)
+            logits = scores(
+                self._network, params["actor"], rollout.free_share[:, :-1], rollout.demand_share[:, :-1]
+            )
             scaled = (1 - settings.discount) * rewards.T
-            targets = lambda_returns(scaled, values[:, :-1].T, values[:, -1], settings.discount, settings.trace).T
-            return actor_critic_loss(logits, rollout.fits, rollout.dc, values[:, :-1], targets, settings.entropy * share)
+            targets = lambda_returns(
+                scaled, values[:, :-1].T, values[:, -1], settings.discount, settings.trace
+            ).T
+            return actor_critic_loss(
+                logits, rollout.fits, rollout.dc, values[:, :-1], targets, settings.entropy * share
+            )
 
         params, moments = state
         direction, moments = self._optimizer.update(jax.grad(loss)(params), moments)
-        params = jax.tree.map(lambda weight, step: weight - settings.learning_rate * share * step, params, direction)
+        params = jax.tree.map(
+            lambda weight, step: weight - settings.learning_rate * share * step, params, direction
+        )
         return (params, moments), rewards.mean()

@@ -33,7 +33,9 @@ def training_random(task: TrainingTask, *purpose: int) -> np.random.Generator:
 class Validation:
     """Fixed episodes across the training loads, the same for every learner and seed. They only draw the curve."""
 
-    def __init__(self, task: TrainingTask, metric: str, warmup: int, jobs: int, every: int = _VALIDATE_EVERY) -> None:
+    def __init__(
+        self, task: TrainingTask, metric: str, warmup: int, jobs: int, every: int = _VALIDATE_EVERY
+    ) -> None:
         self._bench, self._metric, self._every = bench_for(task, task.validation), metric, every
         arrivals = Arrivals(task.validation)
         self._streams = [
@@ -64,7 +66,12 @@ class Population:
         measure: Callable[[np.ndarray, Trail], np.ndarray],
     ) -> np.ndarray:
         """`measure` turns a block's placements and trails into its fitness."""
-        arrays = (demand, padded(events.code, 2 * len(demand)), np.int32(len(events.code)), np.zeros(2, np.uint32))
+        arrays = (
+            demand,
+            padded(events.code, 2 * len(demand)),
+            np.int32(len(events.code)),
+            np.zeros(2, np.uint32),
+        )
         run = [jnp.asarray(array) for array in arrays]
         block = max(size for size in range(1, _LARGEST_BLOCK + 1) if len(candidates) % size == 0)
 

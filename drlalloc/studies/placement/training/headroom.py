@@ -35,7 +35,9 @@ class HeadroomLearner:
         assert isinstance(task.settings, HeadroomSettings)
         self._task, self._settings = task, task.settings
         settings = task.settings
-        schedule = optax.cosine_decay_schedule(settings.learning_rate, settings.decay_iterations, _FINAL_SHARE)
+        schedule = optax.cosine_decay_schedule(
+            settings.learning_rate, settings.decay_iterations, _FINAL_SHARE
+        )
         start, key = first_params(key_for(task.seed, "headroom")), key_for(task.seed, "headroom noise")
         self._evolution = Evolution(start, key, settings.population, settings.sigma, optax.adam(schedule))
         self._population = Population(HEADROOM, self._evolution.unflatten)
@@ -50,7 +52,9 @@ class HeadroomLearner:
     def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
         settings, random = self._settings, training_random(self._task, iteration)
         cluster, source, erlangs = self._vary(random)
-        stream = Arrivals(source).draw(random, erlangs, self._warmup, settings.episode - self._warmup, empty_start=True)
+        stream = Arrivals(source).draw(
+            random, erlangs, self._warmup, settings.episode - self._warmup, empty_start=True
+        )
         with collect_notes():  # any rounding here comes from our own resizing
             units = count_in_units(cluster, source.sizes)
         weights = None
@@ -64,7 +68,10 @@ class HeadroomLearner:
         state, fitness = self._evolution.step(
             state, iteration, lambda tried: self._population.fitness(tried, *run, measure)
         )
-        stats = {settings.objective: -fitness.mean(), "decisions": (iteration + 1) * len(fitness) * settings.episode}
+        stats = {
+            settings.objective: -fitness.mean(),
+            "decisions": (iteration + 1) * len(fitness) * settings.episode,
+        }
         return state, stats | self._validation.stats(iteration, HEADROOM, lambda: self._evolution.mean(state))
 
     def export(self, state: Any) -> dict[str, Any]:

@@ -14,7 +14,13 @@ from drlalloc.studies.placement.policies.networks import first_params, network_p
 from drlalloc.studies.placement.settings import NesSettings
 from drlalloc.studies.placement.simulator import Trail
 from drlalloc.studies.placement.streams import Arrivals, Stream
-from drlalloc.studies.placement.training.episodes import Population, Validation, bench_for, draw_episode, training_random
+from drlalloc.studies.placement.training.episodes import (
+    Population,
+    Validation,
+    bench_for,
+    draw_episode,
+    training_random,
+)
 from drlalloc.studies.placement.training.task import TrainingTask
 
 
@@ -40,7 +46,9 @@ class NesLearner:
         return self.evolution.init()
 
     def episode(self, iteration: int) -> Stream:
-        return draw_episode(self._arrivals, self._task, training_random(self._task, iteration), self._settings.episode)
+        return draw_episode(
+            self._arrivals, self._task, training_random(self._task, iteration), self._settings.episode
+        )
 
     def summed_reward(self, candidates: np.ndarray, stream: Stream) -> np.ndarray:
         events = order_events(stream)
@@ -55,12 +63,16 @@ class NesLearner:
 
     def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
         stream = self.episode(iteration)
-        state, fitness = self.evolution.step(state, iteration, lambda tried: self.summed_reward(tried, stream))
+        state, fitness = self.evolution.step(
+            state, iteration, lambda tried: self.summed_reward(tried, stream)
+        )
         stats = {
             "reward": fitness.mean() / len(stream.kind),
             "decisions": (iteration + 1) * len(fitness) * len(stream.kind),
         }
-        return state, stats | self._validation.stats(iteration, self._policy, lambda: self.evolution.mean(state))
+        return state, stats | self._validation.stats(
+            iteration, self._policy, lambda: self.evolution.mean(state)
+        )
 
     def export(self, state: Any) -> dict[str, Any]:
         return named_weights(self.evolution.mean(state))

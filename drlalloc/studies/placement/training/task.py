@@ -36,7 +36,12 @@ def policy_name(algo: str, settings: PlacementSettings) -> str:
 
 
 def training_fit(
-    algo: str, settings: PlacementSettings, workload: Workload, cluster: Cluster, erlangs: tuple[float, float], seed: int
+    algo: str,
+    settings: PlacementSettings,
+    workload: Workload,
+    cluster: Cluster,
+    erlangs: tuple[float, float],
+    seed: int,
 ) -> Fit:
     network = None if algo == "headroom" else settings.network
     own = getattr(settings, algo)
@@ -72,7 +77,11 @@ def reading(settings: PlacementSettings, algo: str | None = None) -> str:
 
 
 def training_erlangs(
-    settings: PlacementSettings, workload: Workload, cluster: Cluster, loads: tuple[float, ...] | None, scales: tuple[float, ...] | None
+    settings: PlacementSettings,
+    workload: Workload,
+    cluster: Cluster,
+    loads: tuple[float, ...] | None,
+    scales: tuple[float, ...] | None,
 ) -> tuple[float, float]:
     train = workload.source("train")
     if scales:
@@ -80,9 +89,15 @@ def training_erlangs(
     elif loads or not workload.is_file:
         levels = np.array(loads or PAPER_LOADS) * settings.erlangs_per_load
     else:
-        held = (train.relative_duration * cluster.holds(train.sizes)[train.kind]) @ train.sizes[train.kind] / len(train.kind)
+        held = (
+            (train.relative_duration * cluster.holds(train.sizes)[train.kind])
+            @ train.sizes[train.kind]
+            / len(train.kind)
+        )
         with np.errstate(divide="ignore"):
             levels = np.array(_SATURATION_RANGE) / (held / cluster.capacity.sum(axis=0)).max()
     if not (np.isfinite(levels).all() and levels.min() > 0):
-        raise InputError(f"The training jobs of {workload.name} give no load to train at. Set one with --load.")
+        raise InputError(
+            f"The training jobs of {workload.name} give no load to train at. Set one with --load."
+        )
     return float(levels.min()), float(levels.max())

@@ -31,7 +31,9 @@ class TrunkTuner:
         streams = [self._bench.stream(run) for run in range(scenario.runs)]
 
         def blocking(pair: np.ndarray, runs: int) -> float:
-            outcomes = [self._bench.run(heuristic("trunk-reservation"), self.export(pair), s) for s in streams[:runs]]
+            outcomes = [
+                self._bench.run(heuristic("trunk-reservation"), self.export(pair), s) for s in streams[:runs]
+            ]
             return float(np.mean([outcome.metrics["blocking"] for outcome in outcomes]))
 
         finalists = pairs[np.argsort([blocking(pair, 1) for pair in pairs], kind="stable")[:_FINALISTS]]
