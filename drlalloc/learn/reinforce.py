@@ -85,7 +85,9 @@ class Reinforce:
         zeros = jax.tree.map(np.zeros_like, params)
         return params, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
 
-    def update(self, params: Any, moments: Any, cases: Any, draws: Any, rate: float, entropy_weight: float) -> tuple[Any, Any, float]:
+    def update(
+        self, params: Any, moments: Any, cases: Any, draws: Any, rate: float, entropy_weight: float
+    ) -> tuple[Any, Any, float]:
         """One Adam step; also return the plays' mean return.
 
         `draws` is uniform, [cases, plays, decisions]; an episode that needs more decisions is cut off.
@@ -154,7 +156,9 @@ class Reinforce:
         shapes = jax.eval_shape(decide, start, draws[0])[1]
         record = jax.tree.map(lambda like: jnp.zeros((len(draws), *like.shape), like.dtype), shapes)
         return jax.lax.while_loop(
-            lambda carry: (carry[0] < len(draws)) & ~environment.done(case, carry[1]), advance, (0, start, record)
+            lambda carry: (carry[0] < len(draws)) & ~environment.done(case, carry[1]),
+            advance,
+            (0, start, record),
         )[2]
 
 

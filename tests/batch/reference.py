@@ -13,7 +13,9 @@ def objective(seconds, price, failure_rate, weights, assignment):
 
     vms = range(len(price))
     base = terms([task % len(vms) for task in range(len(seconds))])
-    return sum(weight * term / unit for weight, term, unit in zip(weights, terms(assignment), base, strict=True))
+    return sum(
+        weight * term / unit for weight, term, unit in zip(weights, terms(assignment), base, strict=True)
+    )
 
 
 def shortest_makespan(seconds):
@@ -63,7 +65,12 @@ class Line:
     """Visible slots and a backlog."""
 
     def __init__(self, arrivals, slots):
-        self.backlog, self.slots, self.arrivals, self.now = list(range(len(arrivals))), [None] * slots, arrivals, 0
+        self.backlog, self.slots, self.arrivals, self.now = (
+            list(range(len(arrivals))),
+            [None] * slots,
+            arrivals,
+            0,
+        )
         self.refill()
 
     def refill(self):
@@ -71,7 +78,9 @@ class Line:
             self.slots[self.slots.index(None)] = self.backlog.pop(0)
 
     def waiting(self):
-        return sum(job is not None for job in self.slots) + sum(self.arrivals[j] <= self.now for j in self.backlog)
+        return sum(job is not None for job in self.slots) + sum(
+            self.arrivals[j] <= self.now for j in self.backlog
+        )
 
 
 class Pool(Line):
@@ -82,7 +91,9 @@ class Pool(Line):
         self.jobs, self.start, self.withheld = jobs, {}, 0
 
     def free(self, time):
-        running = [self.jobs[j][2] for j, start in self.start.items() if start <= time < start + self.jobs[j][1]]
+        running = [
+            self.jobs[j][2] for j, start in self.start.items() if start <= time < start + self.jobs[j][1]
+        ]
         return [10 - sum(demand[resource] for demand in running) for resource in (0, 1)]
 
     def earliest(self, job):
@@ -104,7 +115,9 @@ class Pool(Line):
         start, reward = self.earliest(job), 0.0
         if start is None:
             self.withheld += any(self.earliest(job) == self.now for job in self.slots)
-            reward = -sum(1 / job[1] for j, job in enumerate(self.jobs) if job[0] <= self.now < self.finish(j))
+            reward = -sum(
+                1 / job[1] for j, job in enumerate(self.jobs) if job[0] <= self.now < self.finish(j)
+            )
             self.now += 1
         else:
             self.start[job], self.slots[action] = start, None
@@ -121,7 +134,9 @@ class Pool(Line):
         free = self.free(self.now)
         short = {slot: Fraction(1, job[1]) for slot, job in fits.items()}
         aligned = {slot: Fraction(job[2][0] * free[0] + job[2][1] * free[1]) for slot, job in fits.items()}
-        both = {slot: short[slot] / max(short.values()) + aligned[slot] / max(aligned.values()) for slot in fits}
+        both = {
+            slot: short[slot] / max(short.values()) + aligned[slot] / max(aligned.values()) for slot in fits
+        }
         merit = {"sjf": short, "sjf-hold": short, "packer": aligned, "tetris": both}[policy]
         return max(merit, key=merit.get)
 
@@ -137,12 +152,18 @@ class Cluster(Line):
         return len(self.work[job][2][0])
 
     def running(self, machine):
-        return [j for j, (at, start) in self.placed.items() if at == machine and self.now < start + self.length(j)]
+        return [
+            j for j, (at, start) in self.placed.items() if at == machine and self.now < start + self.length(j)
+        ]
 
     def amount(self, kind, job, resource):
         _, peak, usage, outlook = self.work[job]
         age = self.now - self.placed[job][1] if job in self.placed else 0
-        return {"usage": usage[resource][age], "peak": peak[resource], "class": peak[resource] * outlook[age]}[kind]
+        return {
+            "usage": usage[resource][age],
+            "peak": peak[resource],
+            "class": peak[resource] * outlook[age],
+        }[kind]
 
     def free(self, kind, machine):
         return [8 - sum(self.amount(kind, job, r) for job in self.running(machine)) for r in (0, 1)]
@@ -189,5 +210,7 @@ class Cluster(Line):
         if not room:
             return len(self.slots) * self.machines
         if policy == "tetris":
-            return max(room, key=lambda a: aligned[a] / max(aligned.values()) + small[a] / max(small.values()))
+            return max(
+                room, key=lambda a: aligned[a] / max(aligned.values()) + small[a] / max(small.values())
+            )
         return min(room, key=room.get)

@@ -39,7 +39,9 @@ def generators(count):
 def plain_score(problem, assignment):
     """The reference objective of an assignment whose tasks come longest first."""
     in_file_order = np.array(assignment)[np.argsort(longest_first_order(problem))]
-    return reference.objective(problem.seconds.tolist(), problem.price, problem.failure_rate, QOS, in_file_order)
+    return reference.objective(
+        problem.seconds.tolist(), problem.price, problem.failure_rate, QOS, in_file_order
+    )
 
 
 def test_worked_case():
@@ -114,7 +116,9 @@ def test_breeding_keeps_the_elite_stays_in_bounds_and_follows_fitness():
 @pytest.mark.parametrize("method", ["gaaco", "aco", "sa"])
 def test_searches_come_within_two_percent_of_the_exact_makespan(method):
     cases = problems(3, 10)
-    for problem, found in zip(cases, search(method, cases, generators(3), OBJECTIVES["time"], 100), strict=True):
+    for problem, found in zip(
+        cases, search(method, cases, generators(3), OBJECTIVES["time"], 100), strict=True
+    ):
         assert measure(problem, found)["time"] <= 1.02 * measure(problem, shortest_makespan(problem))["time"]
 
 

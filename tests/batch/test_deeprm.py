@@ -21,7 +21,11 @@ def job_set(jobs):
 
 def drawn(seed, load):
     arrival, duration, demand = (each[0] for each in draw_job_sets(np.random.default_rng(seed), [load]))
-    return [job for job in zip(arrival.tolist(), duration.tolist(), demand.T.tolist(), strict=True) if job[0] < NEVER]
+    return [
+        job
+        for job in zip(arrival.tolist(), duration.tolist(), demand.T.tolist(), strict=True)
+        if job[0] < NEVER
+    ]
 
 
 def play_both(jobs, choose):

@@ -20,7 +20,9 @@ reset = jax.jit(CLUSTER.reset)
 
 def case_of(work):
     arrival, length = np.full(16, NEVER, np.int32), np.ones(16, np.int32)
-    peak, usage, outlook = (np.ones(shape, np.float32) for shape in ((2, 16), (2, 16, LONGEST), (16, LONGEST)))
+    peak, usage, outlook = (
+        np.ones(shape, np.float32) for shape in ((2, 16), (2, 16, LONGEST), (16, LONGEST))
+    )
     for index, (when, top, series, expected) in enumerate(work):
         arrival[index], length[index], peak[:, index] = when, len(expected), top
         usage[:, index, : len(expected)], outlook[index, : len(expected)] = series, expected

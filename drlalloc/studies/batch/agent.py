@@ -49,7 +49,9 @@ class Agent:
     def policy(self, heuristic: str | None, trained: Trained | None) -> Callable[[Any], tuple[Any, Any]]:
         """A function from stacked cases to the last state and the return of each."""
         if trained is None:
-            return partial(self._play_on_host, list(self._heuristics).index(str(heuristic)), self._unused_params)
+            return partial(
+                self._play_on_host, list(self._heuristics).index(str(heuristic)), self._unused_params
+            )
         weights, wanted = trained.weights, named_weights(self._unused_params)
         if any(name not in weights or weights[name].shape != like.shape for name, like in wanted.items()):
             raise InputError("The policy's weights do not fit this release's network. Train it again.")
@@ -109,7 +111,14 @@ class Learner(ABC):
         loads = [training.loads[(iteration * CASES + case) % len(training.loads)] for case in range(CASES)]
         cases, draws = self.fresh_cases(rng, loads), rng.random((CASES, PLAYS, DECISIONS), np.float32)
         decay = 1 / (1 + iteration / HALVED_AT)
-        params, moments, mean = self._agent.reinforce.update(state.params, state.moments, cases, draws, training.learning_rate * decay, ENTROPY_WEIGHT * decay**2)
+        params, moments, mean = self._agent.reinforce.update(
+            state.params,
+            state.moments,
+            cases,
+            draws,
+            training.learning_rate * decay,
+            ENTROPY_WEIGHT * decay**2,
+        )
         state, stats = state._replace(params=params, moments=moments), {"train_return": mean}
         if iteration == 0 or (iteration + 1) % VALIDATE_EVERY == 0:
             score = float(np.mean([self._agent.play_network(params, run)[1] for run in self._validation]))

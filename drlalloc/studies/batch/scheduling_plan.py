@@ -96,7 +96,9 @@ def _fit(settings: BatchSettings, policy: str, train_seed: int, loads: Sequence[
     penalties = settings.penalties
     if policy == NO_UNDERUSE:
         penalties = penalties.model_copy(update={"underuse_exponent": 0.0})
-    training = Training(settings.seed, train_seed, tuple(map(float, loads)), settings.learning_rate, penalties)
+    training = Training(
+        settings.seed, train_seed, tuple(map(float, loads)), settings.learning_rate, penalties
+    )
     info = {
         "problem": settings.problem,
         "seed": settings.seed,

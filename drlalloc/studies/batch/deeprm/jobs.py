@@ -28,7 +28,9 @@ def draw_job_sets(rng: np.random.Generator, loads: Sequence[float]) -> JobSet:
     arrives = rng.random(shape) < np.array(loads)[:, None] / FULL_LOAD
     arrival = np.sort(np.where(arrives, np.arange(ARRIVAL_STEPS), NEVER))
     short = rng.random(shape) < 0.8
-    duration = np.where(short, rng.integers(1, 4, shape), rng.integers(SHORTEST_LONG_JOB, LONGEST_JOB + 1, shape))
+    duration = np.where(
+        short, rng.integers(1, 4, shape), rng.integers(SHORTEST_LONG_JOB, LONGEST_JOB + 1, shape)
+    )
     dominant = rng.integers(0, 2, shape)[:, None] == np.arange(2)[:, None]
     demand = np.where(dominant, rng.integers(5, 11, shape)[:, None], rng.integers(1, 3, shape)[:, None])
     return JobSet(*(each.astype(np.int32) for each in (arrival, duration, demand)))

@@ -60,7 +60,9 @@ class Trainee(Learner):
         return draw_cases(rng, loads, self._classes, self._penalties)
 
     def export(self, state: Progress) -> dict[str, Any]:
-        return super().export(state) | {f"classes/{name}": each for name, each in self._classes._asdict().items()}
+        return super().export(state) | {
+            f"classes/{name}": each for name, each in self._classes._asdict().items()
+        }
 
 
 def measure(work: Arrivals, end: State) -> dict[str, float]:

@@ -31,7 +31,12 @@ def dtw_distances(rows: Sequence[Floats], columns: Sequence[Floats]) -> Floats:
     """For each pair of series, the least sum of absolute differences along a warping path."""
     block = ((0, len(rows)), (len(rows), len(rows) + len(columns)))
     flat = dtw.distance_matrix_fast(
-        [*rows, *columns], block=block, compact=True, parallel=False, inner_dist="euclidean", use_pruning=False
+        [*rows, *columns],
+        block=block,
+        compact=True,
+        parallel=False,
+        inner_dist="euclidean",
+        use_pruning=False,
     )
     return np.array(flat).reshape(len(rows), len(columns))
 
