@@ -1,0 +1,32 @@
+"""Train, evaluate and compare policies for cloud resource allocation.
+
+The names in `__all__` are the public API; docs/python.md describes them. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from drlalloc.gym_registration import register_with_gymnasium
+
+if TYPE_CHECKING:
+    from drlalloc.api import TrainedPolicy, evaluate, load_policy, train
+    from drlalloc.messages import InputError
+    from drlalloc.studies.placement.observation import Observation
+
+__all__ = ["InputError", "Observation", "TrainedPolicy", "evaluate", "load_policy", "train"]
+
+# Imported on first use, because pandas and JAX take seconds.
+_HOMES = {"InputError": "messages", "Observation": "studies.placement.observation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'drlalloc' has no attribute '{name}'")
+    return getattr(import_module(f"drlalloc.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+register_with_gymnasium()

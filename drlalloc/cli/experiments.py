@@ -70,7 +70,9 @@ def train(experiment: str | None, out: Path, **flags: Any) -> None:
     chosen, context, compute = _prepare("train", experiment, flags)
     trained = commands.train(chosen, context, out, compute, _command_line())
     seconds = trained.curve["seconds"].sum()
-    click.echo(f"Trained for {len(trained.curve)} iterations in {seconds:.0f} s. Use it with --policy {out}")
+    # A bare name such as headroom would mean the built-in policy.
+    name = shlex.quote(f"./{out}" if str(out) in chosen.study.policies else str(out))
+    click.echo(f"Trained for {len(trained.curve)} iterations in {seconds:.0f} s. Use it with --policy {name}")
 
 
 @click.command()

@@ -28,13 +28,13 @@ def save_policy(folder: Path, trained: Trained, study: str, command: str) -> Non
     write_atomic(folder / "policy.json", json.dumps(description, indent=2) + "\n")
 
 
-def load_policy(folder: Path, study: str) -> Trained:
+def load_policy(folder: Path, study: str | None) -> Trained:
     if not (folder / "policy.json").is_file():
         raise InputError(
             f"{folder} holds no finished policy (no policy.json). Run `drlalloc train` to the end."
         )
     description = read_versioned(folder / "policy.json", FORMAT)
-    if description.get("study") != study:
+    if study is not None and description.get("study") != study:
         raise InputError(f"{folder} is a policy of the study '{description.get('study')}', not of '{study}'.")
     try:
         weights = unpack((folder / "weights.safetensors").read_bytes())

@@ -89,6 +89,9 @@ def _entrants(
         yield Entrant(name, choice)
     elif name in ALGORITHM_OF and settings.train_seeds:
         algo = ALGORITHM_OF[name]
+        if name == "headroom-weighted":
+            weighted = settings.headroom.model_copy(update={"objective": "blocking_weighted"})
+            settings = settings.model_copy(update={"headroom": weighted})
         (cluster,) = build_clusters(settings, [settings.train_dcs])
         erlangs = training_erlangs(settings, workload, cluster, settings.train_load, None)
         for seed in range(settings.seed, settings.seed + settings.train_seeds):

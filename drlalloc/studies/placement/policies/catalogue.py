@@ -17,6 +17,7 @@ POLICIES = {
     "rra": "round robin",
     "tpa": "stay on the DC last used until it is full",
     "headroom": "our learned policy, trained on blocking; may refuse jobs",
+    "headroom-weighted": "the same, trained on blocking_weighted",
     "greedy-mrbi": "best balance index after placing",
     "first-fit": "lowest index that fits",
     "best-fit": "least capacity left over",
@@ -29,7 +30,7 @@ POLICIES = {
 }
 PAPER_HEURISTICS = ("rra", "tpa", "tetris", "min-diff", "greedy-mrbi")
 PAPER_POLICIES = ("nesrl", "a2c", *PAPER_HEURISTICS)
-ALGORITHM_OF = {"nesrl": "nes", "a2c": "a2c", "headroom": "headroom"}
+ALGORITHM_OF = {"nesrl": "nes", "a2c": "a2c", "headroom": "headroom", "headroom-weighted": "headroom"}
 
 
 @dataclass(frozen=True)

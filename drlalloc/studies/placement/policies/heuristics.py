@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from drlalloc.studies.placement.balance import balance_index, minimum_availability
+from drlalloc.studies.placement.balance import balance_index
 from drlalloc.studies.placement.observation import Observation
 
 # Shares are float32, so "equal" and "at least" need this much slack.
@@ -90,8 +90,7 @@ def min_diff(obs: Observation, largest_demand: Array) -> Array:
 
 def fgd(obs: Observation) -> Array:
     """Fragmentation gradient descent, after Weng et al. (2023): strand as little capacity as possible."""
-    import os
-
+    # The scarcest resource is the one that the usual jobs would exhaust first.
     scarcest = jnp.arange(len(obs.resources)) == jnp.argmax(
         obs.frequencies @ obs.sizes / obs.capacity.sum(axis=0)
     )
@@ -102,12 +101,7 @@ def fgd(obs: Observation) -> Array:
         misses = reduce(
             jnp.logical_or, [size[:, None] > room for size, room in zip(sizes, free, strict=True)]
         )
-        level = (
-            minimum_availability(shares, obs.capacity > 0)
-            if os.environ.get("MINF")
-            else (shares * scarcest).sum(axis=1)
-        )
-        return level * (obs.frequencies @ misses.astype(jnp.float32))
+        return (shares * scarcest).sum(axis=1) * (obs.frequencies @ misses.astype(jnp.float32))
 
     rise = jnp.where(obs.fits, stranded(obs.share_after) - stranded(obs.free_share), jnp.inf)
     return jnp.where(rise <= rise.min() + _SLACK, best_fit(obs), -jnp.inf)

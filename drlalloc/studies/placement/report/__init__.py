@@ -1,0 +1,1 @@
+"""The placement report: figures, tables and verdicts, from result tables alone."""
