@@ -42,7 +42,7 @@ class Agent:
     ) -> None:
         self.reinforce = Reinforce(environment, network)
         self.example_case = example_case
-        self._environment, self._network, self._heuristics = environment, network, heuristics
+        self._environment, self._network, self.heuristics = environment, network, heuristics
         self._unused_params = self.reinforce.init(np.random.default_rng(0), example_case)[0]
         self._play = fused_jit(self._play_cases)
 
@@ -50,7 +50,7 @@ class Agent:
         """A function from stacked cases to the last state and the return of each."""
         if trained is None:
             return partial(
-                self._play_on_host, list(self._heuristics).index(str(heuristic)), self._unused_params
+                self._play_on_host, list(self.heuristics).index(str(heuristic)), self._unused_params
             )
         weights, wanted = trained.weights, named_weights(self._unused_params)
         if any(name not in weights or weights[name].shape != like.shape for name, like in wanted.items()):
@@ -58,7 +58,7 @@ class Agent:
         return partial(self.play_network, unflatten_dict({name: weights[name] for name in wanted}, sep="/"))
 
     def play_network(self, params: Any, cases: Any) -> tuple[Any, Any]:
-        return self._play_on_host(len(self._heuristics), params, cases)
+        return self._play_on_host(len(self.heuristics), params, cases)
 
     def _play_on_host(self, index: int, params: Any, cases: Any) -> tuple[Any, Any]:
         end, returns = jax.device_get(self._play(np.int32(index), params, cases))
@@ -74,7 +74,7 @@ class Agent:
         return jnp.append(others, scores[-1] + others.max() - jax.nn.logsumexp(others))
 
     def _play_cases(self, index: jax.Array, params: Any, cases: Any) -> Any:
-        policies = [*self._heuristics.values(), partial(self._network_scores, params)]
+        policies = [*self.heuristics.values(), partial(self._network_scores, params)]
         return jax.lax.map(partial(play, self._environment, partial(jax.lax.switch, index, policies)), cases)
 
 
@@ -121,11 +121,18 @@ class Learner(ABC):
         )
         state, stats = state._replace(params=params, moments=moments), {"train_return": mean}
         if iteration == 0 or (iteration + 1) % VALIDATE_EVERY == 0:
-            score = float(np.mean([self._agent.play_network(params, run)[1] for run in self._validation]))
+            score = self._validate(partial(self._agent.play_network, params))
             stats["validation_return"] = score
             if score > state.best_return:
                 state = state._replace(best=params, best_return=np.array(score))
+        if iteration == 0:
+            # The heuristics' scores on the same episodes give the learning curve its scale.
+            for name in self._agent.heuristics:
+                stats[f"validation_return:{name}"] = self._validate(self._agent.policy(name, None))
         return state, stats
+
+    def _validate(self, policy: Callable[[Any], tuple[Any, Any]]) -> float:
+        return float(np.mean([policy(run)[1] for run in self._validation]))
 
     def export(self, state: Progress) -> dict[str, Any]:
         return named_weights(state.best)

@@ -31,7 +31,9 @@ class BatchStudy(Study[BatchSettings]):
         return training_fit(settings)
 
     def plan(self, settings: BatchSettings, context: Context) -> Plan:
-        return plan_assignment(settings) if settings.problem == "gaaco" else plan_scheduling(settings)
+        if settings.problem == "gaaco":
+            return plan_assignment(settings, context)
+        return plan_scheduling(settings)
 
     def report(self, results: Results) -> Report:
         from drlalloc.studies.batch.report import build_report

@@ -47,7 +47,7 @@ def send_ants(
 def generation(
     instance: Instance, tasks: jax.Array, colony: Colony, genomes: jax.Array, draws: jax.Array
 ) -> tuple[Colony, jax.Array]:
-    """For each genome, send the ants, evaporate, and let the best ant deposit. Also return those ants' scores."""
+    """For each genome: send the ants, evaporate, let the best ant deposit. Also return its score."""
     vms = instance.seconds.shape[1]
     floor = FLOOR_MASS / (tasks * max(vms - 1, 1))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from drlalloc.experiment.study import Cell, Plan
+from drlalloc.experiment.study import Cell, Context, Plan
 from drlalloc.files import sha256_of
 from drlalloc.messages import InputError, suggestion
 from drlalloc.studies.batch.assignment.files import MAX_TASKS, read_batch
@@ -23,7 +23,7 @@ DEFAULT_TASKS = (30,)
 MAX_EXACT_PAIRS = 300
 
 
-def plan_assignment(settings: BatchSettings) -> Plan:
+def plan_assignment(settings: BatchSettings, context: Context) -> Plan:
     policies = settings.chosen_policies(tuple(name for name in POLICIES if name != "exact"))
     for policy in policies:
         if policy not in POLICIES:
@@ -41,6 +41,8 @@ def plan_assignment(settings: BatchSettings) -> Plan:
                 f"The policy 'exact' takes at most {MAX_EXACT_PAIRS} task and VM pairs, not {tasks} × {vms}. "
                 "Use --policy sa --set objective=time."
             )
+        # The assignment is what a user's own batch is run for, and `--show placements` must find it.
+        placements = settings.placements or isinstance(batch, Batch) or context.command == "evaluate"
         for policy in policies:
             keys = {"policy": policy, "workload": workload, "objective": settings.objective, "tasks": tasks}
             work = Assigning(
@@ -50,7 +52,7 @@ def plan_assignment(settings: BatchSettings) -> Plan:
                 settings.generations,
                 settings.seed,
                 settings.runs,
-                settings.placements,
+                placements,
             )
             cells.append(Cell(keys, "drlalloc.studies.batch.assignment.cell:evaluate", work))
     return Plan(cells, data)
