@@ -43,3 +43,13 @@ def pitot_traces():
     if not (TRACES / "pitot" / "data.npz").is_file():
         pytest.skip("the Pitot measurements are not under $DRLALLOC_TRACES")
     return TRACES
+
+
+@pytest.fixture
+def toy(cli, monkeypatch):
+    """The command line, with toy.toml in its folder."""
+    from drlalloc.experiment.study import STUDIES
+
+    monkeypatch.setitem(STUDIES, "toy", "tests.frame.toy_study:STUDY")
+    Path("toy.toml").write_text('format = 1\nstudy = "toy"\ntrain_seeds = 2\nnoise = [1, 2]\n')
+    return cli

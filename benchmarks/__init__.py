@@ -1,0 +1,1 @@
+"""Speed beside other simulators, as ratios within one run. Run it with `make bench`."""

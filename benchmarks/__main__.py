@@ -1,0 +1,13 @@
+"""`python -m benchmarks [NAME]...`"""
+
+import importlib
+import sys
+
+from drlalloc.learn.cores import configure_backend
+
+if __name__ == "__main__":
+    configure_backend()
+    for name in sys.argv[1:] or ("sweeps", "training", "scaling", "commands"):
+        benchmark = importlib.import_module(f"benchmarks.{name}")
+        print(benchmark.__doc__, flush=True)
+        benchmark.run()

@@ -1,0 +1,60 @@
+"""A sweep of first-fit and tetris, with stream generation and every metric, beside SimPy and heapq."""
+
+from functools import partial
+
+from benchmarks import peers
+from benchmarks.measure import SWEEP, medians, seconds, show
+from drlalloc.experiment.executors import Compute, Workers, open_workers
+from drlalloc.experiment.identity import Digests
+from drlalloc.experiment.runner import run_cells
+from drlalloc.experiment.store import Store
+from drlalloc.learn.cores import available_cores
+from drlalloc.studies.placement.evaluation import Bench
+from drlalloc.studies.placement.policies.build import heuristic
+from drlalloc.studies.placement.settings import PlacementSettings
+from drlalloc.studies.placement.study import STUDY
+
+
+def run() -> None:
+    plan = STUDY.plan(PlacementSettings(policies=("first-fit", "tetris")), SWEEP)
+    cells = [cell for cell in plan.cells if "policy" in cell.keys]
+    scenarios = [cell.args[1] for cell in cells]
+    decisions = sum(one.runs * (one.warmup + one.jobs) for one in scenarios)
+
+    def sweep(workers: Workers) -> None:
+        run_cells(cells, lambda fit: NotImplemented, workers, Store(), Digests())
+
+    cores = available_cores()
+    with open_workers(Compute(1), len(cells)) as one, open_workers(Compute(), len(cells)) as many:
+        first_pass = seconds(partial(sweep, many))
+        sweep(one)
+
+        # The peers get the first run of each load, ready made, and measure nothing.
+        cases = []
+        for scenario in scenarios[::2]:
+            bench = Bench(scenario)
+            stream = bench.stream(0)
+            columns = (stream.arrival, stream.duration, *scenario.source.sizes[stream.kind].T)
+            case = scenario.cluster.capacity.tolist(), list(zip(*(c.tolist() for c in columns), strict=True))
+            ours = bench.run(heuristic("first-fit"), {}, stream).placed.tolist()
+            if not ours == peers.simpy_first_fit(*case) == peers.heapq_first_fit(*case):
+                raise SystemExit("The simulators place jobs differently.")
+            cases.append(case)
+
+        times = medians(
+            {
+                "SimPy": lambda: [peers.simpy_first_fit(*case) for case in cases],
+                "heapq": lambda: [peers.heapq_first_fit(*case) for case in cases],
+                "one": partial(sweep, one),
+                "many": partial(sweep, many),
+            }
+        )
+    peer_rates = {name: sum(len(jobs) for _, jobs in cases) / times[name] for name in ("SimPy", "heapq")}
+    for name, rate in peer_rates.items():
+        show(f"{name}, 1 core", f"{rate:,.0f} decisions/s")
+    for name, count in (("one", 1), ("many", cores)):
+        rate = decisions / times[name]
+        ratios = ", ".join(f"{rate / theirs:.1f}× {peer}" for peer, theirs in peer_rates.items())
+        show(f"drlalloc, cores: {count}", f"{rate:,.0f} decisions/s, {ratios}")
+    show(f"{cores} cores over one", f"{times['one'] / times['many']:.2f}×")
+    show("starting workers and compiling, apart", f"{first_pass - times['many']:.1f} s")

@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import drlalloc
+from drlalloc.experiment.study import Context
+from drlalloc.learn.actor_critic import lambda_returns
+from drlalloc.studies.placement.settings import PlacementSettings
+from drlalloc.studies.placement.study import STUDY
+from tests.placement.cases import files
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+SMALL = {
+    "nes": {"population": 10, "episode": 100},
+    "a2c": {"environments": 4, "rollout": 25, "episode": 100},
+    "headroom": {"population": 10, "episode": 200},
+}
+
+
+def mean(summary, metric):
+    return summary.query("metric == @metric").set_index("policy")["mean"]
+
+
+@pytest.mark.parametrize("algo", ["nes", "a2c"])
+def test_a_toy_case_with_a_known_optimum(tmp_path, algo):
+    # Each job has the shape of one DC. There it keeps MRBI at 1; on the other it takes four times the share.
+    jobs = [(at, 1, *((4, 1) if at % 2 else (1, 4))) for at in range(200)]
+    scenario = files(tmp_path, [(160, 40), (40, 160)], jobs) | {"load": 8}
+
+    def optimum(obs):
+        return -obs.demand_share.max(axis=1)
+
+    learned = drlalloc.train(tmp_path / "p", algo=algo, iterations=80, **SMALL, **scenario)
+    rewards = mean(drlalloc.evaluate([learned, optimum, "random"], runs=3, **scenario), "reward")
+    best, chance = rewards["optimum"], rewards["random"]
+    assert best - chance > 0.15
+    assert rewards[str(learned.folder)] == pytest.approx(best, abs=0.05 * (best - chance))
+
+
+@pytest.mark.parametrize("algo", SMALL)
+def test_resuming_equals_an_unbroken_run_on_any_number_of_cores(cli, algo):
+    settings = [f"--set={algo}.{key}={value}" for key, value in SMALL[algo].items()]
+
+    def train(out, iterations, *more):
+        cli(
+            "train",
+            "--algo",
+            algo,
+            "--dcs",
+            3,
+            "--load",
+            20,
+            *settings,
+            "--out",
+            out,
+            "--iterations",
+            iterations,
+            *more,
+        )
+        return Path(out, "weights.safetensors").read_bytes()
+
+    halfway = train("resumed", 3, "--workers", 2)
+    assert train("resumed", 6, "--workers", 2) == train("unbroken", 6, "--workers", 1) != halfway
+
+
+def test_a_reloaded_policy_acts_as_it_did_fresh_from_training(cli):
+    scenario = [
+        "--dcs",
+        3,
+        "--load",
+        20,
+        "--set=iterations=3",
+        "--set=nes.population=10",
+        "--set=nes.episode=100",
+    ]
+    training = ["--set=train_dcs=3", "--set=train_load=20", "--set=train_seeds=1"]
+    cli("evaluate", *scenario, *training, "--policy", "nesrl", "--runs", 1, "--placements", "fresh.csv")
+    for seed in (0, 1):
+        cli("train", *scenario, "--seed", seed, "--out", f"p{seed}")
+        cli("evaluate", *scenario[:4], "--policy", f"p{seed}", "--runs", 1, "--placements", f"{seed}.csv")
+    fresh, reloaded, other = (
+        [line.partition(",")[2] for line in Path(f"{name}.csv").read_text().splitlines()]
+        for name in ("fresh", 0, 1)
+    )
+    assert fresh == reloaded != other
+
+
+def test_a_dense_network_is_tied_to_its_dc_count(cli):
+    small = ["--set=nes.population=4", "--set=nes.episode=50", "--set=nes.literal=true"]
+    cli("train", "--network", "dense", "--dcs", 3, "--iterations", 1, *small, "--out", "p")
+    assert json.loads(Path("p/policy.json").read_text())["settings"]["nes"]["literal"]
+    assert "cannot run on 4" in cli("evaluate", "--policy", "p", "--dcs", 4, status=2).stderr
+    refusal = cli("evaluate", "--policy", "p", "--dcs", 3, "--resources", "cpu", status=2)
+    assert "was trained for the resources cpu, memory, disk" in refusal.stderr
+
+
+def test_returns_bootstrap_from_the_last_state():
+    rewards, values = np.array([1.0, 2.0]), np.array([7.0, 4.0])
+    assert list(lambda_returns(rewards, values, np.array(10.0), 0.5, 1)) == [4.5, 7]
+    assert list(lambda_returns(rewards, values, np.array(10.0), 0.5, 0)) == [3, 7]
+
+
+def test_training_and_tuning_never_hold_a_test_job(tmp_path):
+    # A job's size gives away its split: 1 for the first 60% by time, 2 for the next 20%, 3 for the rest.
+    jobs = [(at, 5, 1 + (at >= 60) + (at >= 80)) for at in reversed(range(100))]
+    settings = PlacementSettings(**files(tmp_path, [[9]], jobs), policies=["trunk-reservation"], split="test")
+    task = STUDY.training(settings, Context("train", tmp_path)).args
+    (cell,) = STUDY.plan(settings, Context("evaluate", tmp_path)).cells
+    seen = [task.train, task.mix, task.validation, cell.fits["trained"].args.source, cell.args[1].source]
+    assert [part.sizes.tolist() for part in seen] == [[[1]], [[1]], [[2]], [[2]], [[3]]]
+
+
+def test_the_shipped_learners_earn_their_keep_on_test_streams():
+    found = drlalloc.evaluate(["nesrl", "a2c", "headroom", "tetris", "first-fit"], runs=5)
+    reward, blocking = mean(found, "reward"), mean(found, "blocking")
+    assert reward["nesrl"] > reward["tetris"]
+    assert reward["a2c"] >= reward["tetris"] - 0.3
+    assert blocking.idxmin() == "headroom"
