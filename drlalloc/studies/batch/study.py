@@ -38,7 +38,7 @@ class BatchStudy(Study[BatchSettings]):
     def report(self, results: Results) -> Report:
         from drlalloc.studies.batch.report import build_report
 
-        return build_report(results)
+        return build_report(results, self.policies)
 
 
 STUDY = BatchStudy()

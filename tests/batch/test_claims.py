@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from drlalloc.studies.batch.claims import judge_claims
+from drlalloc.studies.batch.comparisons import change
+from drlalloc.studies.batch.settings import BatchSettings
+
+QOS_METRICS = ("time", "cost", "multiqos", "imbalance")
+BASE = np.array([100.0, 102, 98])
+
+
+def runs(metrics, values, **scenario):
+    return pd.DataFrame(
+        {"policy": policy, "train_seed": np.nan, **scenario, "run": run, "metric": metric, "value": value}
+        for policy, own in values.items()
+        for run, value in enumerate(own)
+        for metric in metrics
+    )
+
+
+def reproduced(table, **settings):
+    claims = judge_claims(table, BatchSettings(**settings).model_dump(mode="json"))
+    return {int(claim.number): claim.verdict == "reproduced" for claim in claims}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_change_is_paired_and_keeps_its_direction_for_negative_returns(sign):
+    table = runs(["return"], {"a": sign * np.array([12.0, 18, 30]), "b": sign * np.array([100.0, 200, 300])})
+    # The residuals from 0.1 × b are 2, −2 and 0: a standard error of 2/√3, and t is 4.303.
+    share, half = -0.9 * sign, 4.303 * 2 / 3**0.5 / 200
+    assert change(table, "a", "b", "return") == pytest.approx((share, share - half, share + half), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("gaaco", "holding"),
+    [
+        (0.5 * BASE, {1, 4, 5, 6}),
+        (0.99 * BASE, {2, 3, 6}),
+        (1.02 * BASE, {2}),
+        ([10.0, 50, 90], set()),  # half on average, but too uncertain
+    ],
+)
+def test_gaacos_verdicts_follow_the_size_and_certainty_of_its_lead(gaaco, holding):
+    verdicts = reproduced(runs(QOS_METRICS, {"gaaco": gaaco, "aco": BASE, "sa": BASE}, tasks=10))
+    assert verdicts == {number: number in holding for number in range(1, 7)}
+
+
+@pytest.mark.parametrize("settings", [{"cluster": "vms.csv"}, {"objective": "time"}, {"generations": 5}])
+def test_no_claim_is_judged_outside_the_papers_setting(settings):
+    table = runs(QOS_METRICS, dict.fromkeys(("gaaco", "aco", "sa"), BASE), tasks=10)
+    assert reproduced(table) and not reproduced(table, **settings)
+
+
+def test_deeprm_must_match_every_heuristic_at_every_load():
+    def at(load, factor):
+        values = {"deeprm": factor * BASE, "sjf": BASE, "packer": 2 * BASE, "tetris": 1.5 * BASE}
+        return runs(["slowdown"], values, load=load)
+
+    for factor, matches in ((1.04, True), (1.06, False)):
+        assert reproduced(pd.concat([at(10, factor), at(70, 0.5)]), problem="deeprm") == {7: matches, 8: True}
+    withheld = runs(["withheld"], {"deeprm": [0.05, 0.06, 0.05]}, load=110)
+    table = pd.concat([at(70, 1.6), at(110, 1), withheld])
+    assert reproduced(table, problem="deeprm") == {7: False, 8: False, 9: False}
+
+
+@pytest.mark.parametrize("factor", [0.8, 1.2])
+def test_the_underuse_exponent_is_judged_by_direction(factor):
+    table = runs(["utilisation", "machines"], {"tvw-rl": factor * BASE, "tvw-rl-ku0": BASE}, load=50)
+    assert reproduced(table, problem="tvw") == {10: factor > 1, 11: factor < 1}
