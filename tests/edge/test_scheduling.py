@@ -10,7 +10,7 @@ from drlalloc.studies.edge.metrics import schedule_metrics
 from drlalloc.studies.edge.online import Modeller, simulate, stack
 from drlalloc.studies.edge.predictors.catalogue import make_predictor
 from drlalloc.studies.edge.settings import Model, Online
-from drlalloc.studies.edge.strategies import STRATEGIES, draw, untrained, weighted_probabilities
+from drlalloc.studies.edge.strategies import STRATEGIES, best_open, draw, untrained, weighted_probabilities
 from drlalloc.studies.edge.streams import draw_arrivals, draw_cluster
 from tests.edge import reference
 from tests.edge.conftest import NODES, TASKS, matrix_of
@@ -107,10 +107,17 @@ def learner(matrix, guided, revealed=0.3):
 
 
 def test_the_agent_learns_to_keep_fast_nodes_for_the_tasks_that_need_them(contested):
-    weights = advance(learner(contested, False, revealed=1), Checkpoint(), 200, np.inf).weights
-    learned = run(contested, act, (nested_weights(weights), False), load=8, count=500, revealed=1)[2]
-    greedy = run(contested, *untrained("greedy"), load=8, count=500, revealed=1)[2]
-    assert learned.utility.mean() > 1.03 * greedy.utility.mean()
+    def utility(strategy, params=None):
+        return run(contested, strategy, params, load=8, count=500, revealed=1)[2].utility.mean()
+
+    def reserving(params, view, draws):
+        return best_open(view.predicted - 0.5 * view.typical, view)
+
+    weights = advance(learner(contested, False, revealed=1), Checkpoint(), 300, np.inf).weights
+    greedy = utility(*untrained("greedy"))
+    attainable = utility(reserving) - greedy
+    assert attainable > 0.02
+    assert utility(act, (nested_weights(weights), False)) - greedy > 0.8 * attainable
 
 
 def test_guidance_confines_the_agent_to_the_candidates(matrix):
