@@ -1,6 +1,8 @@
 """How a process uses the machine: single-threaded XLA, a compilation cache, and threads of its own."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -9,6 +11,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 # The cores that the current task may use for itself.
 THREADS: ContextVar[int] = ContextVar("threads", default=1)
@@ -39,6 +43,15 @@ def configure_backend() -> None:
         pass  # a read-only home costs only the cache
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each run's arrays back to the system, and faulting them in again nearly doubles a sweep."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -63,6 +63,7 @@ class Policy:
     # Not worth scoring unless at least this many DCs fit. 2 suits a costly policy that never refuses.
     needs_fitting: int = 0
     may_give_nan: bool = False
+    prepare: Callable[[Any], Any] = lambda params: params  # once a run; `score` gets the result
 
 
 class Seat(NamedTuple):

@@ -67,7 +67,7 @@ class HeadroomSettings(Section):
     population: Population = 32
     sigma: Positive = 0.1
     learning_rate: Positive = 0.02
-    decay_iterations: Count = 1200
+    decay_iterations: Count = 2400
     episode: Episode = 4000  # the first quarter is not counted
 
 
@@ -76,7 +76,7 @@ class Budget(Section):
 
     nes: Count = 400
     a2c: Count = 300
-    headroom: Count = 1200
+    headroom: Count = 2400
 
 
 class GoogleSettings(Section):

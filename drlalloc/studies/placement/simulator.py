@@ -68,6 +68,7 @@ def play(
     key: Array,
 ) -> tuple[State, Trail]:
     """The first `count` events of `codes`, from `state` or from an empty cluster."""
+    params = policy.prepare(params)
     whole = jnp.where(world.share_of_unit > 0, world.capacity + world.remainder, -1)
     remainder = jnp.where(world.share_of_unit > 0, world.remainder, 1)
 

@@ -34,14 +34,14 @@ def timing_cell(args: tuple[Choice, Scenario], trained: Trained | None = None) -
         *jax.device_put(stepping.episode_arrays(stream, bench.units.sizes, len(demand)))
     )
     position, seat = stepping.first_position(bench.world, len(demand)), first_seat(bench.world, policy)
-    asked = []
+    asked, prepared = [], policy.prepare(params)
     for _ in range(min(_CALLS, len(demand))):
         asked.append((seat, look(bench.world, episode, position, key)))
-        dc, seat = decide_one(params, *asked[-1])
+        dc, seat = decide_one(prepared, *asked[-1])
         position = step(episode, position, dc)[0]
 
     def singly() -> int:
-        return len([np.asarray(decide_one(params, *question)[0]) for question in asked])
+        return len([np.asarray(decide_one(prepared, *question)[0]) for question in asked])
 
     def batched() -> int:
         jax.block_until_ready(

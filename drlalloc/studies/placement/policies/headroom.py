@@ -13,12 +13,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from drlalloc.studies.placement.observation import Observation
+from drlalloc.studies.placement.policies.lanes import LANES, fill_lanes, settle
 from drlalloc.studies.placement.rules import Policy, World
 
-_FEWEST_SIZES, _MOST_SIZES = 8, 16
 _HORIZON = 500  # arrivals that the running means reach back
 _PRIOR_ARRIVALS = 30  # the weight of the training mix at the start
 _HIDDEN = 16
@@ -48,7 +48,7 @@ class Head(nn.Module):
         output = self.param("output", nn.initializers.zeros, (self.outputs, _HIDDEN))
         bypass = self.param("bypass", nn.initializers.zeros, (self.outputs, inputs))
         active = hidden @ features
-        result: Array = 0.5 * (output @ jnp.where(active > 0, active, 0) + bypass @ features)
+        result: Array = 0.5 * (output @ settle(jnp.where(active > 0, active, 0)) + bypass @ features)
         return result
 
 
@@ -61,10 +61,7 @@ def first_params(key: np.ndarray) -> Any:
 
 
 def _first_memory(world: World) -> Memory:
-    slots = min(max(len(world.sizes), _FEWEST_SIZES), _MOST_SIZES)
-    spare = max(0, slots - len(world.sizes))
-    sizes = jnp.pad(world.sizes[:slots].T, ((0, 0), (0, spare)))
-    frequencies = jnp.pad(world.frequencies[:slots], (0, spare))
+    sizes, frequencies = fill_lanes(world.sizes[:LANES].T), fill_lanes(world.frequencies[:LANES])
     mean = world.frequencies @ world.sizes
     return Memory(sizes, frequencies / frequencies.sum(), mean, mean, jnp.zeros_like(mean), jnp.float32(0))
 
@@ -73,10 +70,13 @@ def _remember(memory: Memory, obs: Observation, dc: Array) -> Memory:
     rate = jnp.maximum(1 / (memory.arrivals + _PRIOR_ARRIVALS), 1 / _HORIZON)
     # A new size takes over the rarest slot and its frequency (the space-saving rule of Metwally et al. 2005).
     differs = jnp.abs(memory.sizes - obs.demand[:, None]) > 1e-5 * obs.demand[:, None]
-    slot = jnp.arange(len(memory.frequencies)) == jnp.argmin(
-        jnp.where(differs.any(axis=0), memory.frequencies, -1)
+    # Frequencies order as their bits do, which leaves the lowest bits for the slot's index.
+    rarity = jnp.where(
+        reduce(jnp.logical_or, list(differs)), lax.bitcast_convert_type(memory.frequencies, jnp.int32), -LANES
     )
-    used = 1 - obs.free.sum(axis=0) / obs.capacity.sum(axis=0)
+    rank = settle((rarity & -LANES) | jnp.arange(LANES))
+    slot = rank == rank.min()
+    used = 1 - _total(obs.free.T) / _total(obs.capacity.T)
 
     def blend(old: Array, new: Array) -> Array:
         return old + rate * (new - old)
@@ -92,50 +92,65 @@ def _remember(memory: Memory, obs: Observation, dc: Array) -> Memory:
     )
 
 
+def _total(rows: Array) -> Array:
+    """The sum along the last axis. As a product it is vectorised, and as a reduction it is not."""
+    return settle(rows) @ jnp.ones(rows.shape[-1], jnp.float32)
+
+
 def _squash(ratio: Array) -> Array:
     """Like a logarithm around 1, but bounded, so that unfamiliar values stay tame."""
     return 2 * (ratio - 1) / (ratio + 1)
 
 
-def _copies(free: Array, sizes: Array) -> Array:
-    """How many of each size fit in each DC, as a real number: [slots, dcs]."""
-    per_unit = 1 / jnp.maximum(sizes, 1e-20)
-    ratios = [(room + 1e-15) * each[:, None] for room, each in zip(free, per_unit, strict=True)]
-    return reduce(lambda a, b: jnp.where(a < b, a, b), ratios, jnp.float32(1000)) * (1 + 1e-5)
+def _copies(free: Array, per_unit: Array) -> Array:
+    """How many of each size fit in each DC, as a real number: [dcs, slots]."""
+    ratios = [(room[:, None] + 1e-15) * each for room, each in zip(free, per_unit, strict=True)]
+    return settle(reduce(lambda a, b: jnp.where(a < b, a, b), ratios, jnp.float32(1000)))
 
 
 def _worth(copies: Array, weights: Array) -> Array:
     whole = jnp.floor(copies)
-    terms = (whole >= 1, whole >= 2, whole >= 3, 3 - 12 / (whole + 4), 2 - 2 / (copies + 1), 0.3 * copies)
-    return reduce(jnp.add, [weight[:, None] * term for weight, term in zip(weights, terms, strict=True)])
+    steps = [jnp.where(whole > at, weights[at], 0) for at in range(3)]
+    curves = [
+        weights[3] * (3 - 12 / (whole + 4)),
+        weights[4] * (2 - 2 / (copies + 1)),
+        weights[5] * 0.3 * copies,
+    ]
+    return reduce(jnp.add, steps + curves)
+
+
+def _rows(features: list[Array]) -> Array:
+    return settle(jnp.stack([settle(jnp.broadcast_to(row, (LANES,))) for row in features]))
 
 
 def _score(params: Any, memory: Memory, obs: Observation) -> Array:
-    total, free = obs.capacity.sum(axis=0), obs.free.sum(axis=0)
+    dcs, resources = obs.free.shape
+    total, free = _total(obs.capacity.T), _total(obs.free.T)
     free_share = free / total
     typical = memory.offered + _TINY * total
     # Little's law: what the cluster would hold if it lost nothing, as a share of its capacity.
-    pressure = memory.used * (typical / (memory.accepted + 0.05 * typical)) * 1.05
+    pressure = settle(memory.used * (typical / (memory.accepted + 0.05 * typical)) * 1.05)
     scarcity = (pressure + 0.01) ** 4
-    scarcity /= scarcity.sum()
+    scarcity = settle(scarcity / scarcity.sum())
 
     # A size's cost is its demand for the scarce resources, in typical jobs.
-    cost = (scarcity / typical) @ memory.sizes
-    own_cost = (scarcity / typical) @ obs.demand
+    rate = settle(scarcity / typical)
+    cost = settle(rate @ memory.sizes)
+    own_cost = (rate * obs.demand).sum()
     work = memory.frequencies * memory.sizes
-    work *= (pressure / (work.sum(axis=1) + _TINY * total))[:, None]
+    work = settle(work * settle(pressure / (_total(work) + _TINY * total))[:, None])
     # The pressure from sizes that cost no more than this one: above 1, even they would not all fit.
-    rival_pressure = (work @ (cost[:, None] <= cost).astype(jnp.float32)).max(axis=0)
-    own_pressure = work @ (cost <= own_cost * (1 + 1e-4)).astype(jnp.float32)
+    rival_pressure = _largest(work @ settle((cost[:, None] <= cost).astype(jnp.float32)))
+    own_pressure = work @ settle((cost <= own_cost * (1 + 1e-4)).astype(jnp.float32))
 
-    before = _copies(obs.free.T, memory.sizes)
-    after = _copies(jnp.maximum(obs.share_after * obs.capacity, 0).T, memory.sizes)
-    vacancies = jnp.floor(before).sum(axis=1)
-    dc_share = (memory.sizes * (len(obs.fits) / total)[:, None]).max(axis=0)
-    ones = jnp.ones_like(cost)
-    size_features = jnp.stack(
+    per_unit = settle((1 + 1e-5) / jnp.where(memory.sizes > 0, memory.sizes, 1e-20))
+    before = _copies(settle(obs.free.T), per_unit)
+    after = _copies(settle(jnp.where(obs.share_after > 0, obs.share_after * obs.capacity, 0).T), per_unit)
+    vacancies = jnp.ones(dcs, jnp.float32) @ settle(jnp.floor(before))
+    dc_share = settle(_largest(memory.sizes * settle(dcs / total)[:, None]))
+    size_features = _rows(
         [
-            ones,
+            jnp.float32(1),
             _squash(cost),
             _squash(4 * dc_share),
             4 * jnp.clip(dc_share - 0.5, -0.1, 0.1) + 0.5 * (dc_share > 0.5 + _TINY),
@@ -144,40 +159,46 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
             2 / (1 + vacancies),
             _squash(vacancies / 8),
             _squash(vacancies / (30 * memory.frequencies + 0.1)),
-            ones * 2 * _squash(pressure.max()),
-            ones * _squash(6 * (scarcity @ free_share)),
-            ones * _squash(own_cost),
+            2 * _squash(pressure.max()),
+            _squash(6 * (scarcity * free_share).sum()),
+            _squash(own_cost),
         ]
     )
     prior = jnp.array([0.5, 0, 0, 0.5, 0, 0])[:, None]
-    weights = (
-        prior + Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)
-    ) * memory.frequencies
-    room_lost = (_worth(before, weights) - _worth(after, weights)).sum(axis=0)
+    weights = settle(
+        (prior + Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)) * memory.frequencies
+    )
+    room_lost = _total(_worth(before, weights) - _worth(after, weights))
 
     relative = obs.demand / typical
-    resource_features = jnp.stack(
-        [
-            jnp.ones_like(total),
-            _squash(relative),
-            2 * _squash(pressure),
-            2 * _squash(own_pressure),
-            _squash(6 * free_share),
-            _squash(free / (10 * typical)),
-            2 * scarcity - 1,
-            4 * (free_share + memory.used - 1),
-        ]
+    resource_features = fill_lanes(
+        settle(
+            jnp.stack(
+                [
+                    jnp.ones_like(total),
+                    _squash(relative),
+                    2 * _squash(pressure),
+                    2 * _squash(own_pressure),
+                    _squash(6 * free_share),
+                    _squash(free / (10 * typical)),
+                    2 * scarcity - 1,
+                    4 * (free_share + memory.used - 1),
+                ]
+            )
+        )
     )
-    level, bend, corner = jnp.asarray(
-        Head(_PRICE_TERMS).apply({"params": params["price"]}, resource_features)
-    )
+    terms = jnp.asarray(Head(_PRICE_TERMS).apply({"params": params["price"]}, resource_features))
+    level, bend, corner = terms[:, :resources]
     price = jnp.exp(jnp.minimum(level - 2 + 2 * _squash(own_pressure) - _squash(6 * free_share), 5))
     # What is left of each resource matters by itself too: stranding the last of it, or spreading it evenly.
-    shape = 0.5 * bend * (obs.free_share**2 - obs.share_after**2) + 0.5 * corner * (
-        jnp.sqrt(obs.free_share) - jnp.sqrt(jnp.maximum(obs.share_after, 0))
-    )
-    gain = 1 - price @ relative - room_lost - shape.sum(axis=1)
+    now, left = fill_lanes(obs.free_share.T), fill_lanes(jnp.where(obs.share_after > 0, obs.share_after, 0).T)
+    shape = settle(bend[:, None] * (now**2 - left**2) + corner[:, None] * (jnp.sqrt(now) - jnp.sqrt(left)))
+    gain = settle(1 - (price * relative).sum()) - room_lost - 0.5 * reduce(jnp.add, list(shape))[:dcs]
     return jnp.where(gain > 0, gain, -jnp.inf)
+
+
+def _largest(rows: Array) -> Array:
+    return reduce(lambda a, b: jnp.where(a > b, a, b), list(rows))
 
 
 HEADROOM = Policy(_score, _first_memory, _remember, needs_fitting=1)

@@ -9,14 +9,10 @@ import numpy as np
 from jax import Array
 
 from drlalloc.studies.placement.observation import Observation
+from drlalloc.studies.placement.policies.lanes import elu, fill_lanes, settle
 from drlalloc.studies.placement.rules import Policy
 
 HIDDEN = (30, 15, 10)
-
-
-def elu(values: Array) -> Array:
-    """With exp in place of expm1, which XLA does not vectorise."""
-    return jnp.where(values > 0, values, jnp.exp(jnp.minimum(values, 0)) - 1)
 
 
 class Perceptron(nn.Module):
@@ -54,12 +50,28 @@ def _arrange(network: str, free_share: Array, demand_share: Array) -> tuple[Perc
 
 @cache
 def network_policy(network: str, order: tuple[int, ...]) -> Policy:
-    """`order` gives the cluster's column for each resource that the network was trained on."""
+    """`scores` for one decision, laid out for speed.
 
-    def score(params: Any, memory: Any, obs: Observation) -> Array:
-        shares = [obs.free_share, obs.demand_share]
+    `order` gives the cluster's column for each resource that the network was trained on.
+    """
+
+    def prepare(params: Any) -> list[tuple[Array, Array]]:
+        layers = [(layer["kernel"], layer["bias"]) for _, layer in sorted(params.items())]
+        if network == "shared":
+            return [(kernel.T, bias[:, None]) for kernel, bias in layers]
+        return [(fill_lanes(kernel), fill_lanes(bias)) for kernel, bias in layers]
+
+    def score(layers: Any, memory: Any, obs: Observation) -> Array:
+        free, demand = obs.free_share.T, obs.demand_share.T
         if order != tuple(sorted(order)):
-            shares = [jnp.stack([share[:, at] for at in order], axis=1) for share in shares]
-        return scores(network, params, *shares)
+            free, demand = (jnp.stack([shares[at] for at in order]) for shares in (free, demand))
+        if network == "shared":
+            values = fill_lanes(jnp.concatenate([free, demand]))
+        else:
+            values = settle(jnp.concatenate([free.ravel(), demand.max(axis=1)]))
+        for at, (kernel, bias) in enumerate(layers):
+            values = (kernel @ values if network == "shared" else values[: len(kernel)] @ kernel) + bias
+            values = settle(elu(values)) if at < len(HIDDEN) else values
+        return values.ravel()[: len(obs.fits)]
 
-    return Policy(score, needs_fitting=2)
+    return Policy(score, needs_fitting=2, prepare=prepare)

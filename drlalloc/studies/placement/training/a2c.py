@@ -92,6 +92,7 @@ class A2cLearner:
         self, actor: Any, episodes: Episode, positions: Position, noise: Array
     ) -> tuple[Position, Rollout]:
         world, unused_key = self._bench.world, jnp.zeros(2, jnp.uint32)
+        actor = self._policy.prepare(actor)
 
         def roll_out(environment: tuple[Episode, Position, Array]) -> tuple[Position, Rollout]:
             episode, start, gumbels = environment

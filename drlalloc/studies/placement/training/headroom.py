@@ -27,7 +27,9 @@ _FINAL_SHARE = 0.1  # of the learning rate
 _VALIDATE_EVERY = 50
 _RESIZED_EPISODES = 0.25
 _DC_SIZES = (0.55, 1.4)
-_STRETCH_JOBS = 2000  # the fewest consecutive jobs that an episode draws from
+_REMIXED_JOBS = 4000
+_POPULARITY_SPREAD = 3.0  # in the logarithm
+_SHUFFLED_EPISODES = 0.75
 
 
 class HeadroomLearner:
@@ -78,17 +80,22 @@ class HeadroomLearner:
         return named_weights(self._evolution.mean(state))
 
     def _vary(self, random: np.random.Generator) -> tuple[Cluster, Source, float]:
-        """A load, and now and then other DC sizes or one stretch of the trace, so that the policy generalises."""
+        """A load, now and then other DC sizes, and another mix of jobs, so that the policy generalises."""
         cluster, source = self._task.cluster, self._task.train
         # Even in the logarithm: the hardest choices are at low loads.
         erlangs = float(np.exp(random.uniform(*np.log(np.array(self._task.erlangs) * (0.9, 1.1)))))
         if random.random() < _RESIZED_EPISODES:
             factor = random.uniform(*_DC_SIZES)
             cluster, erlangs = replace(cluster, capacity=cluster.capacity * factor), erlangs * factor
-        if source.duration is not None and len(source.kind) > _STRETCH_JOBS:
-            length = int(np.exp(random.uniform(np.log(_STRETCH_JOBS), np.log(len(source.kind)))))
-            start = random.integers(len(source.kind) - length + 1)
-            stretch = slice(start, start + length)
-            if source.duration[stretch].any():
-                source = replace(source, kind=source.kind[stretch], duration=source.duration[stretch])
-        return cluster, source, erlangs
+        return cluster, source if source.duration is None else _remix(source, random), erlangs
+
+
+def _remix(source: Source, random: np.random.Generator) -> Source:
+    """A trace's mix of sizes, and which sizes run long, change from day to day. Neither should be learned."""
+    assert source.duration is not None
+    popularity = random.lognormal(0, random.uniform(0, _POPULARITY_SPREAD), len(source.sizes))[source.kind]
+    jobs = random.choice(len(source.kind), _REMIXED_JOBS, p=popularity / popularity.sum())
+    duration = source.duration[jobs]
+    if random.random() < _SHUFFLED_EPISODES:
+        duration = random.permutation(duration)
+    return replace(source, kind=source.kind[jobs], duration=duration) if duration.any() else source
