@@ -92,11 +92,15 @@ class Reference:
 
     def run(self, choose):
         for tasks in self.jobs.values():
+            before = {task: self.placed[task] for task in tasks if task in self.placed}
             self.remove(tasks)
             for task in tasks:
                 choice = choose(task)
                 if choice is None:
                     self.remove(tasks)
+                    self.placed |= before
+                    for restored in before:
+                        self.book(restored, 1)
                     break
                 self.placed[task] = choice
                 self.book(task, 1)

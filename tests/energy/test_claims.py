@@ -11,7 +11,13 @@ def runs_of(servers, tasks, values):
     """Three nearly equal runs of each policy, given as (cost per task, CPU seconds, rejected)."""
     keys = {"train_seed": np.nan, "workload": "synthetic", "servers": servers, "tasks": tasks, "days": 1}
     return pd.DataFrame(
-        keys | {"policy": policy, "run": run, "metric": metric, "value": value * (1 + 0.01 * run * (policy == "dqn"))}
+        keys
+        | {
+            "policy": policy,
+            "run": run,
+            "metric": metric,
+            "value": value * (1 + 0.01 * run * (policy == "dqn")),
+        }
         for policy, row in values.items()
         for metric, value in zip(METRICS, row, strict=True)
         for run in range(3)

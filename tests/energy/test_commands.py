@@ -28,7 +28,16 @@ def test_training_resumes_exactly_and_learns_to_beat_round_robin(cli):
         cli("train", "energy", "--out", folder, "--iterations", episodes, "--workers", 1)
     assert Path("whole/weights.safetensors").read_bytes() == Path("resumed/weights.safetensors").read_bytes()
 
-    scenario = ("--set", "servers=20", "--set", "tasks=300,600", "--policy", "whole", "--baseline", "round-robin")
+    scenario = (
+        "--set",
+        "servers=20",
+        "--set",
+        "tasks=300,600",
+        "--policy",
+        "whole",
+        "--baseline",
+        "round-robin",
+    )
     cli("sweep", "energy", "--out", "sweep", *scenario, *FIVE_RUNS)
     cost = pd.read_csv("sweep/summary.csv").query("metric == 'cost_per_task' and policy == 'whole'")
     assert len(cost) == 2 and (cost["diff_high"] < -0.35).all()
@@ -105,7 +114,11 @@ def test_a_policy_on_its_own_training_jobs_is_flagged(tmp_path):
 def test_experiments_plan_without_the_trace_and_say_synthetic(tmp_path, name, layers):
     context = Context("reproduce", tmp_path, quick="quick" in layers)
     with collect_notes() as notes:
-        cells = [c for part in load_experiment(name, layers, {}).parts.values() for c in STUDY.plan(part, context).cells]
+        cells = [
+            c
+            for part in load_experiment(name, layers, {}).parts.values()
+            for c in STUDY.plan(part, context).cells
+        ]
     assert {cell.keys["workload"] for cell in cells} == {"synthetic"}
     assert any("trace was not found" in text for text in notes) == (name == "energy")
 
@@ -118,7 +131,9 @@ def test_splits_share_no_jobs(tmp_path):
 
 def test_google_demands_come_from_separate_splits(google_traces):
     with collect_notes():
-        (scenario,) = read_inputs(EnergySettings(workload="google"), Context("train", google_traces)).scenarios
+        (scenario,) = read_inputs(
+            EnergySettings(workload="google"), Context("train", google_traces)
+        ).scenarios
     sizes = {split: len(rows) for split, rows in scenario.demands.items()}
     assert sizes == pytest.approx({"train": 42_877, "validation": 10_720, "test": 50_746}, rel=0.02)
     drawn = scenario.workload(0, "test", 0).cpu

@@ -21,12 +21,22 @@ def test_targets_ignore_infeasible_actions_and_stop_at_the_end_of_an_episode():
 
 def test_replay_wraps_and_charges_a_rejection_to_the_placement_before_it():
     # Label, reward, placed, ends its episode. Step 5 is a rejection that no placement of its episode caused.
-    steps = [(1, -1, 1, 0), (2, -2, 1, 0), (3, -30, 0, 0), (4, -4, 1, 1), (5, -50, 0, 0), (6, -6, 1, 0), (7, -7, 1, 0)]
+    steps = [
+        (1, -1, 1, 0),
+        (2, -2, 1, 0),
+        (3, -30, 0, 0),
+        (4, -4, 1, 1),
+        (5, -50, 0, 0),
+        (6, -6, 1, 0),
+        (7, -7, 1, 0),
+    ]
 
     def add(replay, step):
         label, reward, placed, ends = step
         decision = Decision(Options(label * np.array([[0.0], [1.0]]), np.ones(2, bool)), jax.numpy.int32(1))
-        replay = record(replay, {"farm": jax.tree.map(jax.numpy.asarray, decision)}, reward * 1.0, placed == 1)
+        replay = record(
+            replay, {"farm": jax.tree.map(jax.numpy.asarray, decision)}, reward * 1.0, placed == 1
+        )
         return jax.lax.cond(ends == 1, end_episode, lambda same: same, replay), None
 
     @jax.jit

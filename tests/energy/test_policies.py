@@ -46,7 +46,7 @@ def crowded(seed, tasks=70):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_placements_and_cost_equal_the_reference(policy):
     cloud = Cloud(threshold_kw=0.03)
-    workloads = [crowded(0), crowded(1, 130), crowded(2, 1)]
+    workloads = [crowded(0), crowded(1, 220), crowded(2, 1)]
     workloads += [generate(np.random.default_rng(seed), 40) for seed in (3, 4)]
     schedules, _ = schedule_batch(resolve(policy), cloud, workloads)
     for workload, schedule in zip(workloads, schedules, strict=True):
@@ -117,6 +117,15 @@ def test_ferpts_style_mends_a_choice_that_greedy_made_too_early():
     workload = workload_of(task(0, deadline=5), task(1, arrival=3, deadline=4))
     assert placed_by("greedy", workload) == {0: (0, 0), 1: (0, 3)}
     assert placed_by("ferpts-style", workload) == {0: (0, 3), 1: (0, 3)}
+
+
+def test_ferpts_style_keeps_every_job_that_greedy_accepts():
+    workloads = [generate(np.random.default_rng(seed), 600) for seed in range(BATCH)]
+    first, last = (
+        np.concatenate([schedule.server >= 0 for schedule in schedule_batch(policy, Cloud(), workloads)[0]])
+        for policy in ("greedy", "ferpts-style")
+    )
+    assert last[first].all() and last.sum() > first.sum()
 
 
 @pytest.mark.parametrize("policy", POLICIES)

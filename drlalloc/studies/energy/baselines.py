@@ -51,16 +51,24 @@ def greedy(problem: Problem) -> State:
 def ferpts_style(problem: Problem) -> State:
     """Greedy, then passes that re-place each job away from server-slots which earlier passes overloaded."""
 
-    def replace_job(congestion: Array, state: State) -> State:
-        job_end = problem.tasks.job_end[state.next_task]
-        state = release(problem, state, state.next_task, job_end)
-        return place_tasks(problem, state, job_end, partial(_cheapest, problem, congestion))
+    def replace_job(congestion: Array, before: Choice, state: State) -> State:
+        begin, end = state.next_task, problem.tasks.job_end[state.next_task]
+        state = release(problem, state, begin, end)
+        state = place_tasks(problem, state, end, partial(_cheapest, problem, congestion))
+        # A job that finds no new place goes back. Otherwise passes lose more jobs than they win.
+        lost = (state.server[begin] == REJECTED) & (before.server[begin] != REJECTED)
+        return place_tasks(
+            problem,
+            state._replace(next_task=jnp.where(lost, begin, end)),
+            end,
+            lambda state, _: Choice(before.server[state.next_task], before.start[state.next_task]),
+        )
 
     def one_pass(number: Array, carry: tuple[State, State, Array]) -> tuple[State, State, Array]:
         state, best, congestion = carry
         state = lax.while_loop(
             lambda state: state.next_task < problem.task_count,
-            partial(replace_job, congestion),
+            partial(replace_job, congestion, Choice(state.server, state.start)),
             state._replace(next_task=jnp.int32(0)),
         )
         gain = jnp.sum(state.server != REJECTED) - jnp.sum(best.server != REJECTED)

@@ -16,6 +16,11 @@ METRICS = {
 AXES = {"servers": "Servers", "tasks": "Requests (tasks)"}
 
 
+def workload_label(workload: str) -> str:
+    """Only the demands of the workload google are real, and a figure may be seen without its page."""
+    return "synthetic DAGs, Google demands" if workload == "google" else workload
+
+
 def metric_panels(summary: pd.DataFrame, x: str | None, title: str, palette: Palette) -> Figure:
     """Each metric against servers or tasks, or as bars for a single scenario."""
     figure, axes = panels(len(METRICS), columns=2, height=2.5 if x else 1.7)
@@ -25,6 +30,7 @@ def metric_panels(summary: pd.DataFrame, x: str | None, title: str, palette: Pal
             draw_bars(panel, rows, palette, factor)
             panel.set_xlabel(label)
             panel.set_xlim(left=0)
+            panel.locator_params(axis="x", nbins=5)
             continue
         draw_lines(panel, rows, x, palette, factor)
         panel.set(xlabel=AXES[x], ylabel=label)
@@ -48,7 +54,7 @@ def convergence(curves: pd.DataFrame) -> Figure:
     palette = Palette([])
     validated = curves[curves["validation_rejected"].notna()]
     for (workload, servers, tasks), rows in validated.groupby(["workload", "servers", "tasks"], sort=False):
-        name = f"{workload}, {servers:,.0f} servers, {tasks:,.0f} tasks"
+        name = f"{workload_label(str(workload))}, {servers:,.0f} servers, {tasks:,.0f} tasks"
         for panel, metric in zip(axes, ("cost_per_task", "rejected"), strict=True):
             label, factor = METRICS[metric]
             for _, curve in rows.groupby("train_seed"):

@@ -12,7 +12,7 @@ from drlalloc.report.results import Results, select
 from drlalloc.report.statistics import summarise
 from drlalloc.studies.energy.claims import paper_claims
 from drlalloc.studies.energy.comparison import against, estimate_text, with_timings
-from drlalloc.studies.energy.figures import AXES, convergence, metric_panels
+from drlalloc.studies.energy.figures import AXES, convergence, metric_panels, workload_label
 
 INTRODUCTION = (
     "After DRL-Cloud (Cheng, Li and Nazarian 2018), of which only the slides were available. They give the "
@@ -56,7 +56,8 @@ def _part(name: str, runs: pd.DataFrame, palette: Palette) -> Section:
     if pd.notna(days):
         text += f" Jobs arrive over {24 * days:.0f} hours."
     stem = re.sub(r"[^\w-]", "_", name) or "results"
-    figures = {f"{stem}{suffix}": figure for suffix, figure in _figures(summary, workload, palette).items()}
+    drawn = _figures(summary, workload_label(workload), palette)
+    figures = {f"{stem}{suffix}": figure for suffix, figure in drawn.items()}
     savings = against(runs, "round-robin", "cost_per_task", "1 - own / other").assign(metric="saving")
     table = _table(pd.concat([summary, savings]) if len(savings) else summary)
     return Section(f"Part {name}" if name else "Results", text, figures, {stem: table})
