@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from drlalloc.experiment.bundled import POLICIES
 from drlalloc.experiment.policy_folder import load_policy
 from drlalloc.learn.archive import pack
 from drlalloc.learn.reinforce import advantages
@@ -142,7 +141,7 @@ def test_a_stored_policy_still_gives_its_results(batch):
         (("evaluate", "deeprm", "--load", 190), "184.5%"),
         (("evaluate", "deeprm", "--policy", "best-fit"), "choose it with --part"),
         (("evaluate", "deeprm", "--policy", "shrunk"), "do not fit"),
-        (("evaluate", "tvw", "--policy", POLICIES / "batch-deeprm"), "Add --part deeprm"),
+        (("evaluate", "tvw", "--policy", SAMPLES / "policy"), "Add --part deeprm"),
     ],
 )
 def test_bad_input_is_explained(batch, words, message):

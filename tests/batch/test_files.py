@@ -30,6 +30,10 @@ def test_a_run_time_is_computing_plus_transfer():
     assert (batch.task_names[-1], batch.vm_names[-1]) == ("transcode", "large")
 
 
+def test_a_task_may_be_called_sum(read):
+    assert read("name,length\nmap,5\nsum,7\n")[0].task_names == ("map", "sum")
+
+
 def test_defaults_and_ignored_columns_are_announced(read):
     batch, notes = read("length,data,owner\n2000,500,ann\n")
     assert batch.problem.seconds.tolist() == [[2.5, 1.5]]
@@ -62,6 +66,7 @@ def test_other_spellings_give_the_same_tasks(read, content):
         ({"vms": "speed\n" + "1\n" * (MAX_VMS + 1)}, "the limit is 200"),
         ({"vms": "speed,bandwidth\n5,0\n"}, "column 'bandwidth'.*above zero"),
         ({"vms": "speed,price\n5,nan\n"}, "column 'price'.*not a finite number"),
+        ({"vms": "name,speed\na,5\nb,7\nTotal,12\n"}, "line 4.*total of the rows above"),
         ({"vms": TASKS}, "no column 'speed'"),
     ],
 )
