@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from drlalloc.report.results import Results
-from drlalloc.studies.edge.claims import find_claims
+from drlalloc.studies.edge.claims import FILLING_ITERATIONS, find_claims
 
 
 def verdicts(metric, values, **keys):
@@ -35,3 +35,26 @@ def test_every_policy_of_a_claim_must_win():
 
 def test_one_run_gives_no_verdict():
     assert verdicts("peak_load", {"two-choices": [0.1], "uniform": [0.9]}, load=48) == {}
+
+
+@pytest.mark.parametrize(
+    ("lead_until", "verdict"), [(FILLING_ITERATIONS, "not reproduced"), (30, "reproduced")]
+)
+def test_a_lead_while_the_clusters_fill_is_not_cheaper_exploration(lead_until, verdict):
+    curves = pd.DataFrame(
+        {
+            "policy": policy,
+            "workload": "w",
+            "load": 48,
+            "train_seed": seed,
+            "iteration": iteration,
+            "placements": 500 * iteration,
+            "utility": 0.2 + 0.1 * (policy == "guided-rl" and iteration <= lead_until),
+        }
+        for policy in ("guided-rl", "unguided-rl")
+        for seed in range(3)
+        for iteration in range(1, 41)
+    )
+    no_runs = pd.DataFrame(columns=["policy", "workload", "run", "metric", "value"])
+    (claim,) = find_claims(Results({}, no_runs, None, {"curves": curves}))
+    assert claim.verdict == verdict

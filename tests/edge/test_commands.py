@@ -94,7 +94,7 @@ def test_train_sweep_and_plot(edge, cli):
     data = ["--workload", "all.csv", *CLUSTER]
     edge("train", *data, "--algo", "guided-rl", "--iterations", 2, "--out", "agent")
     policies = [word for name in ("agent", "unguided-rl", "mf", STORED) for word in ("--policy", name)]
-    training = ["--set", "train_seeds=1", "--set", "iterations=2"]
+    training = ["--set", "train_seeds=1", "--set", "iterations=12"]
     edge("sweep", *data, *policies, *SHORT, *training, "--baseline", "biases", "--out", "sweep")
     cli("plot", "sweep")
     figures = {path.stem for path in Path("sweep/figures").glob("*.png")}

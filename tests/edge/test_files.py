@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from drlalloc.messages import InputError, collect_notes
+from drlalloc.studies.edge.settings import EdgeSettings
 from drlalloc.studies.edge.user_files import read_matrix
 from drlalloc.studies.edge.workloads import read_pitot
 from tests.edge.conftest import SAMPLES
@@ -32,6 +33,25 @@ def test_names_stay_text_and_repeats_give_a_geometric_mean(read):
     assert (matrix.tasks, matrix.nodes) == (("007", "7"), ("NA",))
     np.testing.assert_allclose(np.exp(matrix.log_cost), [[2], [3]], rtol=1e-6)
     assert notes == ["runs.csv: 1 of its rows repeat a pair; using geometric means."]
+
+
+def test_composed_and_decomposed_accents_are_one_name(read):
+    matrix = read("task,node,value\ncaf\u00e9,x,1\ncafe\u0301,y,2\n", "task,size\ncafe\u0301,1\n")
+    assert matrix.tasks == (EdgeSettings(task="cafe\u0301").task,) == ("caf\u00e9",)
+
+
+@pytest.mark.parametrize("other", ["SORT", "sort.", "\uff53ort"])
+def test_names_that_look_alike_stay_apart_with_a_note(read, other):
+    with collect_notes() as notes:
+        matrix = read(f"task,node,value\nsort,x,1\n{other},x,2\n")
+    assert len(matrix.tasks) == 2
+    assert f"'sort' and '{other}' count as different" in notes[0]
+
+
+def test_side_information_without_measurements_gets_a_note(read):
+    with collect_notes() as notes:
+        read("task,node,value\na,x,1\n", "task,size\na,1\nTotal,1\n")
+    assert notes == ["tasks.csv: no measurement for 1 of its rows, such as 'Total'."]
 
 
 def test_metrics_combine_as_powers(read):

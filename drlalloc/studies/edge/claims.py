@@ -10,6 +10,8 @@ from drlalloc.report.results import Results, select
 from drlalloc.report.statistics import paired
 
 EARLY_PLACEMENTS = 100_000
+# Training starts on empty clusters, whose free fast nodes would flatter the guided agent.
+FILLING_ITERATIONS = 10
 _LOWER_IS_BETTER = ("log_rmse", "peak_load")
 _STATISTICAL = ("uniform", "two-choices", "weighted")
 
@@ -71,7 +73,7 @@ COMPARISONS = (
         "jain",
         _STATISTICAL,
         ("greedy",),
-        reading="more fairly than always taking the best prediction",
+        reading="more fairly than greedy; it is not compared with random or least-loaded",
     ),
     Comparison(
         "8",
@@ -88,7 +90,8 @@ _EXPLORATION = Comparison(
     "early_utility",
     ("guided-rl",),
     ("unguided-rl",),
-    reading=f"mean utility of the first {EARLY_PLACEMENTS:,} training placements, paired by seed",
+    reading=f"mean utility from when the clusters have filled to training placement {EARLY_PLACEMENTS:,}, "
+    "paired by seed; the unguided agent also sees the predictions",
 )
 
 
@@ -97,7 +100,8 @@ def find_claims(results: Results) -> list[Claim]:
     claims = [claim for comparison in COMPARISONS for claim in _judge(comparison, results.runs)]
     curves = results.tables.get("curves")
     if curves is not None:
-        early = curves[curves["placements"] <= EARLY_PLACEMENTS].rename(columns={"train_seed": "run"})
+        counted = (curves["iteration"] > FILLING_ITERATIONS) & (curves["placements"] <= EARLY_PLACEMENTS)
+        early = curves[counted].rename(columns={"train_seed": "run"})
         means = (
             early.groupby(["policy", "workload", "load", "run"])["utility"].mean().reset_index(name="value")
         )
@@ -119,13 +123,13 @@ def _judge(comparison: Comparison, runs: pd.DataFrame) -> Iterator[Claim]:
             continue
         margin = -gaps["diff_high"] if comparison.metric in _LOWER_IS_BETTER else gaps["diff_low"]
         points = [
-            f"{row.policy} vs {row.rival} ("
-            + (f"{100 * row.observed:g}% observed)" if comparison.hold_out else f"load {row.load:g})")
+            f"{100 * row.observed:g}% observed" if comparison.hold_out else f"load {row.load:g}"
             for row in gaps.itertuples()
         ]
         weakest = int(margin.idxmin())
         interval = interval_text(*gaps.loc[weakest, ["diff", "diff_low", "diff_high"]], "+.3g")
-        ours = f"{comparison.metric} {interval}, {points[weakest]}" + ", the weakest case" * (len(points) > 1)
+        case = f"{gaps.at[weakest, 'policy']} minus {gaps.at[weakest, 'rival']} at {points[weakest]}"
+        ours = f"{comparison.metric} {interval}, {case}" + ", the weakest case" * (len(points) > 1)
         holds = (margin > 0).groupby(pd.Series(points), sort=False).all().to_dict()
         yield Claim(
             comparison.number,

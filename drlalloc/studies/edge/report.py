@@ -9,7 +9,7 @@ from drlalloc.report.claims import interval_text
 from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_lines, panels
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results, select
-from drlalloc.studies.edge.claims import find_claims
+from drlalloc.studies.edge.claims import FILLING_ITERATIONS, find_claims
 from drlalloc.studies.edge.settings import PREDICTORS, STRATEGIES
 
 PREDICTION = {
@@ -39,6 +39,10 @@ _SCHEDULING_TEXT = (
     "solo time in the cluster over the time it took, and 0 for a rejection. true-greedy knows the true times "
     "but ignores later arrivals, so it is no upper bound."
 )
+_TRAINING_TEXT = (
+    f"Utility while exploring: the mean over seeds and over the last {SMOOTHING} iterations. The first "
+    f"{FILLING_ITERATIONS} iterations, in which the empty clusters fill, are left out."
+)
 
 
 def build_report(results: Results) -> Report:
@@ -58,11 +62,9 @@ def build_report(results: Results) -> Report:
             sections.append(
                 Section("Trained predictors", "Their best nodes are in best_nodes.csv.", tables=tables)
             )
-    if "curves" in results.tables:
-        text = f"Utility while exploring: the mean over seeds and over the last {SMOOTHING} iterations."
-        sections.append(
-            Section("Training", text, {"training": _training(results.tables["curves"], strategies)})
-        )
+    curves = results.tables.get("curves")
+    if curves is not None and len(curves := curves[curves["iteration"] > FILLING_ITERATIONS]):
+        sections.append(Section("Training", _TRAINING_TEXT, {"training": _training(curves, strategies)}))
     synthetic = "\n\nThe workload named synthetic is made up, and says nothing about real hardware."
     text = _INTRODUCTION + synthetic * ("synthetic" in set(summary["workload"]))
     return Report("Edge placement by collaborative filtering", text, sections, find_claims(results))
@@ -76,14 +78,17 @@ def _unused(name: str, sections: list[Section]) -> str:
 def _prediction(name: str, rows: pd.DataFrame, hold_out: str, palette: Palette) -> Section:
     title = f"{'Prediction' if hold_out == 'cells' else 'New tasks'} on {rows['workload'].iloc[0]}"
     rows = rows.assign(**{"% observed": 100 * rows["observed"]})
-    figure = _metric_panels(rows, PREDICTION, "% observed", palette, title, columns=3)
+    # The global mean picks a node at random, and its regret would flatten everyone else's.
+    hidden = (rows["policy"] == "mean") & (rows["metric"] == "regret") & (rows["policy"].nunique() > 1)
+    figure = _metric_panels(rows[~hidden], PREDICTION, "% observed", palette, title, columns=3)
     if rows["observed"].nunique() > 1:
         for axes in figure.axes:
             # The global mean's errors are many times the others', which a linear axis would flatten.
-            if axes.get_ylabel() != PREDICTION["top5_recall"] and axes.dataLim.ymin > 0:
+            if axes.get_ylabel() == PREDICTION["log_rmse"] and axes.dataLim.ymin > 0:
                 axes.set_yscale("log", base=2)
                 axes.yaxis.set_major_formatter("{x:.3g}")
-    return Section(title, _PREDICTION_TEXT[hold_out], {name: figure}, {name: _table(rows, ["% observed"])})
+    text = _PREDICTION_TEXT[hold_out] + " The regret of mean is in the table only." * bool(hidden.any())
+    return Section(title, text, {name: figure}, {name: _table(rows, ["% observed"])})
 
 
 def _scheduling(name: str, rows: pd.DataFrame, results: Results, palette: Palette) -> Section:
@@ -109,6 +114,7 @@ def _metric_panels(
         else:
             draw_bars(panel, select(rows, metric=metric), palette)
             panel.set(xlabel=labels[metric])
+            panel.locator_params(axis="x", nbins=6)
     add_legend(figure, axes)
     figure.suptitle(title if varies else f"{title} ({x}: {rows[x].iloc[0]:g})")
     return figure

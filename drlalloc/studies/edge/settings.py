@@ -1,6 +1,7 @@
 """The study's settings and the names of its policies."""
 
 from typing import Annotated, ClassVar, Literal
+from unicodedata import normalize
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -92,6 +93,11 @@ class EdgeSettings(Settings):
         if not all(abs(weight) >= 1e-6 for weight in metrics.values()):
             raise ValueError("a weight of zero leaves a metric out, so remove it")
         return metrics
+
+    @field_validator("task")
+    @classmethod
+    def _composed_like_the_files(cls, task: str | None) -> str | None:
+        return task and normalize("NFC", task)
 
     @property
     def loads(self) -> tuple[float, ...]:

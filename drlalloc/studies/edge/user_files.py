@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from string import punctuation
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -51,9 +53,23 @@ def _logarithms(table: Table, column: str) -> np.ndarray:
 
 
 def _names(table: Table, column: str) -> list[str]:
-    cells = table.text(column)
-    table.refuse(cells == "", column, "is empty. Fill in the name or remove the row.")
-    return list(cells.tolist())
+    table.refuse(table.text(column) == "", column, "is empty. Fill in the name or remove the row.")
+    return _labels(table, column)
+
+
+def _labels(table: Table, column: str) -> list[str]:
+    """Text with its accents composed. Look-alikes stay apart, as they may be meant, but get a note."""
+    labels = [normalize("NFC", cell) for cell in table.text(column).tolist()]
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        first = spellings.setdefault(normalize("NFKC", label).casefold().strip(punctuation), label)
+        if first != label:
+            note(
+                f"{table.path.name}, column '{column}': {first!r} and {label!r} count as different. "
+                "If they are the same, spell them alike."
+            )
+            break
+    return labels
 
 
 def _side(measurements: Table, side: str, path: Path | None) -> tuple[tuple[str, ...], Indices, Floats]:
@@ -68,6 +84,10 @@ def _side(measurements: Table, side: str, path: Path | None) -> tuple[tuple[str,
         table.refuse(listed.duplicated(), side, "is listed twice. Keep one of its rows.")
         measurements.refuse(~pd.Index(measured).isin(listed), side, f"has no row in {path}. Add one.")
         names = sorted(listed)
+        if unmeasured := sorted(set(names) - set(measured)):
+            note(
+                f"{path.name}: no measurement for {len(unmeasured):,} of its rows, such as {unmeasured[0]!r}."
+            )
         features = _features(table, side)[listed.get_indexer(names)]
     return tuple(names), pd.Index(names).get_indexer(measured), features
 
@@ -76,12 +96,13 @@ def _features(table: Table, side: str) -> Floats:
     """Numbers as they are, and a 0/1 column for each value of a text column."""
     blocks = []
     for column in sorted(set(table.columns) - {side}):
-        kinds, kind = np.unique(table.text(column), return_inverse=True)
         if table.has_numbers(column):
             values = table.numbers(column, negative=True)
             table.refuse(np.abs(values) > MAX_FEATURE_SIZE, column, "is too large. Use a coarser unit.")
             blocks.append(values[:, None])
-        elif len(kinds) <= MAX_CATEGORIES:
+            continue
+        kinds, kind = np.unique(_labels(table, column), return_inverse=True)
+        if len(kinds) <= MAX_CATEGORIES:
             blocks.append(np.eye(len(kinds))[kind])
         else:
             note(f"{table.path.name}: ignoring {column}, a column of over {MAX_CATEGORIES} different texts.")
