@@ -11,7 +11,7 @@ from .model import Clusters, Ints, Jobs
 from .workloads import Synthetic
 
 MAX_JOBS = 100_000
-# RL-FC learns more slowly and costs a fifth as much an iteration, so it gets more of them.
+# An RL-FC iteration costs less than half as much, so these give both networks about the same time.
 ITERATIONS = {"rl-lsfc": 40, "rl-fc": 100}
 
 Gap = Annotated[int, Field(ge=1, le=1000)]
