@@ -8,9 +8,21 @@ from drlalloc.studies.deadline.comparisons import dominance_text, ratio
 
 
 def runs(gap=32, cluster="default", **policies):
-    labels = {"train_seed": np.nan, "workload": "uniform", "source": "synthetic", "gap": gap, "cluster": cluster}
+    labels = {
+        "train_seed": np.nan,
+        "workload": "uniform",
+        "source": "synthetic",
+        "gap": gap,
+        "cluster": cluster,
+    }
     return pd.DataFrame(
-        {"policy": name.replace("lsfc", "rl-lsfc"), **labels, "run": run, "metric": metric, "value": float(value)}
+        {
+            "policy": name.replace("lsfc", "rl-lsfc"),
+            **labels,
+            "run": run,
+            "metric": metric,
+            "value": float(value),
+        }
         for name, episodes in policies.items()
         for run, episode in enumerate(episodes)
         for metric, value in zip(("tmdl", "ajer"), episode, strict=True)

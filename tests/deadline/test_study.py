@@ -64,7 +64,7 @@ def test_the_shipped_networks_beat_maf_and_the_seed_matters(cli):
 
 def test_a_stored_policy_still_gives_its_results(cli):
     found = means(cli("evaluate", "deadline", "--policy", SAMPLES / "policy", "--format", "json", *SMALL))
-    assert found[str(SAMPLES / "policy"), "ajer"] == pytest.approx(STORED_AJER, abs=0.2)
+    assert found[str(SAMPLES / "policy"), "ajer"] == pytest.approx(89.62, abs=0.2)
 
 
 def test_a_job_file_is_replayed_and_placements_name_its_rows(cli):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, SymmetricalLogLocator
 
 from drlalloc.report.figures import Palette, add_legend, draw_bars, panels
 
@@ -54,10 +54,11 @@ def across_scenarios(summary: pd.DataFrame, palette: Palette) -> Figure:
 
 def episode_scatter(runs: pd.DataFrame, title: str, palette: Palette) -> Figure:
     figure, (panel,) = panels()
-    for policy, rows in _first_seed(runs).groupby("policy", sort=False):
-        episodes = rows.pivot(index="run", columns="metric", values="value")
+    for policy, rows in runs.fillna({"train_seed": 0}).groupby("policy", sort=False):
+        episodes = rows.pivot(index=["train_seed", "run"], columns="metric", values="value")
         panel.scatter(episodes["tmdl"], episodes["ajer"], s=12, linewidths=0, label=policy, **palette[policy])
     panel.set_xscale("symlog", linthresh=10)
+    panel.xaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=10, subs=(1, 2, 5)))
     panel.xaxis.set_major_formatter("{x:g}")
     panel.set(xlabel=METRICS["tmdl"], ylabel="AJER, %", title=title)
     add_legend(figure, [panel])
@@ -79,6 +80,7 @@ def training_curves(curves: pd.DataFrame, palette: Palette) -> Figure:
                 panel.axhline(level, color=palette[rule]["color"], linestyle="--", label=rule)
         panel.set(xlabel="Iteration", title=label)
         _zoom_past_the_start(panel, curves, metric)
+    figure.suptitle(f"Validation while training on {'; '.join(curves['trained_on'].unique())}")
     add_legend(figure, axes)
     return figure
 

@@ -35,7 +35,9 @@ def build_report(results: Results, policies: Iterable[str]) -> Report:
     title = _title(label, runs)
     drawn = {"policies": figures.policy_bars(next(by_scenario(results.summary))[1], title, palette)}
     if runs["run"].nunique() > 1:
-        drawn["episodes"] = figures.episode_scatter(runs, f"{title}: a point per episode", palette)
+        drawn["episodes"] = figures.episode_scatter(
+            runs, f"{title}: a point per episode and training seed", palette
+        )
     if len(scenarios) > 1:
         drawn["scenarios"] = figures.across_scenarios(results.summary, palette)
     text = (
@@ -66,7 +68,8 @@ def build_report(results: Results, policies: Iterable[str]) -> Report:
         shown = [name for name in ran if name in PATTERN_POLICIES or name not in known] or ran
         placements = placements[placements["policy"].isin(shown[:MOST_PATTERNS])]
         figure = figures.job_to_cluster(placements, _title(label, placements))
-        sections.append(Section("Where jobs go", "The first episode.", {"job-to-cluster": figure}))
+        text = "The first episode. A policy with several training seeds is shown with its first."
+        sections.append(Section("Where jobs go", text, {"job-to-cluster": figure}))
     return Report(
         "Deadline-aware elastic clusters (RL-LSFC)", INTRODUCTION, sections, judge_claims(results.runs)
     )

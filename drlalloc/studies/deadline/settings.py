@@ -12,7 +12,7 @@ from .workloads import Synthetic
 
 MAX_JOBS = 100_000
 # An RL-FC iteration costs less than half as much, so these give both networks about the same time.
-ITERATIONS = {"rl-lsfc": 40, "rl-fc": 100}
+ITERATIONS = {"rl-lsfc": 100, "rl-fc": 250}
 
 Gap = Annotated[int, Field(ge=1, le=1000)]
 
