@@ -74,7 +74,7 @@ class HeadroomSettings(Section):
 class Budget(Section):
     """Iterations for each algorithm, unless `iterations` is given."""
 
-    nes: Count = 400
+    nes: Count = 1500
     a2c: Count = 300
     headroom: Count = 2400
 
