@@ -19,7 +19,8 @@ def read(tmp_path):
 
 
 def test_the_sample_files():
-    matrix = read_matrix(SAMPLES / "measurements.csv", {"value": 1}, SAMPLES / "tasks.csv")
+    with collect_notes():
+        matrix = read_matrix(SAMPLES / "measurements.csv", {"value": 1}, SAMPLES / "tasks.csv")
     assert matrix.tasks == ("detect", "encrypt", "resize", "track")
     assert matrix.nodes == ("camera", "gateway", "phone", "server")
     np.testing.assert_allclose(np.exp(matrix.log_cost[0]), [160, 41.5, np.nan, 12.25], rtol=1e-6)

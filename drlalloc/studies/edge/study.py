@@ -99,7 +99,10 @@ def _check_relevance(
     settings: EdgeSettings, predictors: list[str], strategies: list[str], models: list[str]
 ) -> None:
     if not models and settings.task is not None:
-        raise InputError("The setting task asks a trained predictor. Give its folder with --policy.")
+        raise InputError(
+            "The setting task asks a trained predictor. Give its folder with --policy, "
+            "as in ./mf if it has the name of a built-in policy."
+        )
     if settings.placements and not strategies:
         raise InputError(
             "--placements needs a scheduling strategy. For a predictor's best nodes, use --show best_nodes."
