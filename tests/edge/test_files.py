@@ -51,8 +51,8 @@ def test_names_that_look_alike_stay_apart_with_a_note(read, other):
 
 def test_side_information_without_measurements_gets_a_note(read):
     with collect_notes() as notes:
-        read("task,node,value\na,x,1\n", "task,size\na,1\nTotal,1\n")
-    assert notes == ["tasks.csv: no measurement for 1 of its rows, such as 'Total'."]
+        read("task,node,value\na,x,1\n", "task,size\na,1\nb,2\n")
+    assert notes == ["tasks.csv: no measurement for 1 of its rows, such as 'b'."]
 
 
 def test_metrics_combine_as_powers(read):

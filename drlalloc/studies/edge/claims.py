@@ -127,8 +127,9 @@ def _judge(comparison: Comparison, runs: pd.DataFrame) -> Iterator[Claim]:
             for row in gaps.itertuples()
         ]
         weakest = int(margin.idxmin())
-        interval = interval_text(*gaps.loc[weakest, ["diff", "diff_low", "diff_high"]], "+.3g")
-        case = f"{gaps.at[weakest, 'policy']} minus {gaps.at[weakest, 'rival']} at {points[weakest]}"
+        gap = gaps.iloc[weakest]
+        interval = interval_text(gap["diff"], gap["diff_low"], gap["diff_high"], "+.3g")
+        case = f"{gap['policy']} minus {gap['rival']} at {points[weakest]}"
         ours = f"{comparison.metric} {interval}, {case}" + ", the weakest case" * (len(points) > 1)
         holds = (margin > 0).groupby(pd.Series(points), sort=False).all().to_dict()
         yield Claim(

@@ -156,7 +156,7 @@ def _table(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
             }
             first = group.iloc[0]
             if pd.notna(first.get("diff")):
-                gap = interval_text(*first[["diff", "diff_low", "diff_high"]], "+.3g")
+                gap = interval_text(first["diff"], first["diff_low"], first["diff_high"], "+.3g")
                 record[f"{first['metric']} minus {first['baseline']}"] = gap
             yield record
 

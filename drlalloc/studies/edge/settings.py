@@ -41,32 +41,32 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Model(Section):
-    neighbours: int = Field(20, ge=1, le=10_000)
-    rank: int = Field(8, ge=1, le=64)
-    ridge: float = Field(0.5, ge=1e-3, le=1e6)
-    rounds: int = Field(30, ge=1, le=100_000)  # of 100 batches, for the neural predictors
-    learning_rate: float = Field(3e-3, gt=0, le=0.1)
+    neighbours: int = Field(default=20, ge=1, le=10_000)
+    rank: int = Field(default=8, ge=1, le=64)
+    ridge: float = Field(default=0.5, ge=1e-3, le=1e6)
+    rounds: int = Field(default=30, ge=1, le=100_000)  # of 100 batches, for the neural predictors
+    learning_rate: float = Field(default=3e-3, gt=0, le=0.1)
 
 
 class Online(Section):
-    nodes: int = Field(20, ge=2, le=200)
-    slots: int = Field(4, ge=1, le=100)
-    interference: float = Field(0.2, ge=0, le=100)  # slowdown per co-runner
+    nodes: int = Field(default=20, ge=2, le=200)
+    slots: int = Field(default=4, ge=1, le=100)
+    interference: float = Field(default=0.2, ge=0, le=100)  # slowdown per co-runner
     predictor: PredictorName = "mf"
-    revealed: float = Field(0.1, gt=0, le=1)  # share of the cells known at the start
-    candidates: int = Field(5, ge=1, le=200)
-    refit_every: int = Field(100, ge=1)
+    revealed: float = Field(default=0.1, gt=0, le=1)  # share of the cells known at the start
+    candidates: int = Field(default=5, ge=1, le=200)
+    refit_every: int = Field(default=100, ge=1)
 
 
 class EdgeSettings(Settings):
     path_keys: ClassVar[tuple[str, ...]] = (*Settings.path_keys, "workload", "task_features", "node_features")
 
     workload: str | None = None  # None is pitot
-    metrics: dict[str, Annotated[float, Field(ge=-10, le=10)]] = Field({"value": 1.0}, min_length=1)
+    metrics: dict[str, Annotated[float, Field(ge=-10, le=10)]] = Field(default={"value": 1.0}, min_length=1)
     task_features: str | None = None
     node_features: str | None = None
     split: Literal["validation", "test"] = "test"
-    runs: int = Field(20, ge=1, le=1000)
+    runs: int = Field(default=20, ge=1, le=1000)
     model: Model = Model()
 
     # Scoring predictors.
@@ -76,8 +76,8 @@ class EdgeSettings(Settings):
     # Scheduling.
     online: Online = Online()
     load: Positives | None = None  # Erlangs; None keeps DEFAULT_OCCUPANCY of the slots busy
-    jobs: int = Field(5000, ge=1, le=1_000_000)
-    warmup: int = Field(300, ge=0, le=1_000_000)
+    jobs: int = Field(default=5000, ge=1, le=1_000_000)
+    warmup: int = Field(default=300, ge=0, le=1_000_000)
 
     # Training.
     algo: Literal[PredictorName, "guided-rl", "unguided-rl"] = "mf"

@@ -11,20 +11,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+# NumPy arrays between stretches of a run, and JAX arrays within one.
+AnyArray = Any
+
 
 class Knowledge(NamedTuple):
     """What stays fixed between two refits."""
 
-    predicted: Array  # [tasks, nodes]: the modeller's best solo time for the task / its solo time here
-    typical: Array  # [nodes]: the same for the average task
-    actual: Array  # [tasks, nodes]: the same from the true times
+    predicted: AnyArray  # [tasks, nodes]: the modeller's best solo time for the task / its solo time here
+    typical: AnyArray  # [nodes]: the same for the average task
+    actual: AnyArray  # [tasks, nodes]: the same from the true times
 
 
 class Arrival(NamedTuple):
-    task: Array
-    gap: Array  # time until the next arrival
-    hold: Array  # how long it keeps its slot
-    draws: Array  # [2], uniform on [0, 1): all the chance that a strategy gets
+    task: AnyArray
+    gap: AnyArray  # time until the next arrival
+    hold: AnyArray  # how long it keeps its slot
+    draws: AnyArray  # [2], uniform on [0, 1): all the chance that a strategy gets
 
 
 class View(NamedTuple):
@@ -43,9 +46,9 @@ class View(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    node: Array  # -1 for a rejection
-    utility: Array  # 0 for a rejection
-    busy: Array  # [nodes]: slots in use just before the arrival
+    node: AnyArray  # -1 for a rejection
+    utility: AnyArray  # 0 for a rejection
+    busy: AnyArray  # [nodes]: slots in use just before the arrival
 
 
 class Rules(NamedTuple):

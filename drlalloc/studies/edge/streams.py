@@ -22,7 +22,7 @@ class Cluster(NamedTuple):
 def draw_cluster(matrix: Matrix, nodes: int, revealed: float, rng: np.random.Generator) -> Cluster:
     for _ in range(ATTEMPTS):
         chosen = matrix.on_nodes(rng.choice(len(matrix.nodes), nodes, replace=False))
-        complete = chosen.measured.all(axis=1)
+        complete = np.asarray(chosen.measured.all(axis=1))
         if complete.sum() >= MIN_TASKS:
             cells = chosen.measured & complete[:, None]
             return Cluster(chosen, np.flatnonzero(complete), sample_cells(cells, revealed, rng))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
+from drlalloc.experiment.study import Cell, Context, Fit, Keys, Plan, Study, Trained
 from drlalloc.messages import InputError, note
 from drlalloc.studies.edge.arguments import AgentJob, HoldOutJob, PredictorJob, Scenario, ScheduleJob
 from drlalloc.studies.edge.best_nodes import Query, check_task
@@ -191,7 +191,7 @@ def _strategy_cells(
             settings.warmup,
             settings.placements,
         )
-        keys = {"policy": policy, "workload": matrix.source, "split": settings.split, "load": load}
+        keys: Keys = {"policy": policy, "workload": matrix.source, "split": settings.split, "load": load}
         cell = Cell(keys, f"{_PACKAGE}.scheduling:run_strategy", job, {"agent": trained} if trained else {})
         if trained or policy not in LEARNED:
             yield cell

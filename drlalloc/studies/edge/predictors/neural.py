@@ -78,7 +78,7 @@ class Scale(NamedTuple):
         return Scale(rows.mean(axis=0, dtype=float).astype(np.float32), spread.astype(np.float32))
 
     def standardise(self, rows: Floats) -> Floats:
-        return (rows - np.asarray(self.mean)) / np.asarray(self.spread)
+        return np.asarray((rows - np.asarray(self.mean)) / np.asarray(self.spread))
 
 
 class State(NamedTuple):
@@ -94,7 +94,8 @@ class State(NamedTuple):
 @partial(jax.jit, static_argnums=0)
 def _descend(network: Network, rate: float, start: Any, sides: tuple[Side, Side], batches: Any) -> Any:
     def loss(params: Any, cells: Array, identified: Array, targets: Array) -> Array:
-        return jnp.mean((network.apply(params, *sides, cells, identified) - targets) ** 2)
+        outputs: Any = network.apply(params, *sides, cells, identified)
+        return jnp.mean((outputs - targets) ** 2)
 
     def step(carry: Any, batch: Any) -> tuple[Any, None]:
         params, optimiser = carry
@@ -129,7 +130,7 @@ class Neural(Predictor):
     refit_rounds = 1
 
     def init(self, data: Observations, rng: np.random.Generator) -> State:
-        sides = Side(data.task_features, data.seen.any(1)), Side(data.node_features, data.seen.any(0))
+        sides = _as_sides(data.task_features, data.node_features, data.seen)
         params = initial_weights(self._network(data), rng, *sides, np.zeros(1, int), np.ones((2, 1), bool))
         return State(
             params,
@@ -186,4 +187,8 @@ def _sides(state: State, data: Observations) -> tuple[Side, Side]:
     training, _ = _divide(state, data)
     tasks = state.task_scale.standardise(data.task_features).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
     nodes = state.node_scale.standardise(data.node_features).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
-    return Side(tasks, training.any(1)), Side(nodes, training.any(0))
+    return _as_sides(tasks, nodes, training)
+
+
+def _as_sides(tasks: Floats, nodes: Floats, cells: Mask) -> tuple[Side, Side]:
+    return Side(tasks, np.asarray(cells.any(1))), Side(nodes, np.asarray(cells.any(0)))
