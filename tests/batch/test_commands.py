@@ -8,8 +8,12 @@ import pandas as pd
 import pytest
 
 from drlalloc.experiment.policy_folder import load_policy
+from drlalloc.experiment.study import Context
 from drlalloc.learn.archive import pack
 from drlalloc.learn.reinforce import advantages
+from drlalloc.messages import collect_notes
+from drlalloc.studies.batch.settings import BatchSettings
+from drlalloc.studies.batch.study import STUDY
 from tests.batch import reference
 from tests.batch.test_files import SAMPLES
 
@@ -76,6 +80,13 @@ def test_a_sweep_point_equals_the_same_evaluation_and_the_seed_matters(batch, cl
     assert means(batch("evaluate", "gaaco", *words, "--seed", 1, policies=["sa"]))["sa", "cost"] != (
         pytest.approx(swept["sa", "cost"])
     )
+
+
+@pytest.mark.parametrize(("tasks", "policy", "warned"), [(2000, "aco", 1), (2000, "sa", 0), (100, "aco", 0)])
+def test_a_slow_search_is_announced(tasks, policy, warned):
+    with collect_notes() as notes:
+        STUDY.plan(BatchSettings(tasks=tasks, policies=[policy], runs=20), Context("evaluate", Path()))
+    assert len(notes) == warned
 
 
 def test_a_decision_is_compared_with_the_other_plays_at_the_same_tick():

@@ -68,7 +68,11 @@ def _gaaco(runs: pd.DataFrame) -> list[Claim]:
 
     return [
         claim(
-            1, "GAACO's time is far below ACO's", "−50.9%", {("time", "aco"): half_of(0.509)}, HALF_THE_GAP
+            1,
+            "GAACO's time is over 25% below ACO's",
+            "−50.9%",
+            {("time", "aco"): half_of(0.509)},
+            HALF_THE_GAP,
         ),
         claim(2, "GAACO's time is within 3% of SA's", "+3%", {("time", "sa"): (-0.03, 0.03)}, OUR_SEARCHES),
         claim(
@@ -76,21 +80,21 @@ def _gaaco(runs: pd.DataFrame) -> list[Claim]:
             "GAACO's cost is within about 1% of ACO's and SA's",
             "about 1%",
             {("cost", rival): (-0.015, 0.015) for rival in RIVALS},
-            f"'About 1%' is read as under 1.5%. {OUR_SEARCHES}",
+            f"Anything under 1.5% counts. {OUR_SEARCHES}",
         ),
         claim(
             4,
-            "GAACO's multiQoS is well below ACO's and SA's",
+            "GAACO's multiQoS is over 7% below ACO's and SA's",
             "−14.4% and −76.8%",
             {("multiqos", rival): half_of(0.144) for rival in RIVALS},
             f"The two figures look swapped, so the smaller serves for both. {HALF_THE_GAP}",
         ),
         claim(
             5,
-            "GAACO's load imbalance is far below ACO's",
+            "GAACO's load imbalance is over 25% below ACO's",
             "−50.2%",
             {("imbalance", "aco"): half_of(0.502)},
-            HALF_THE_GAP,
+            f"Imbalance is no part of multiQoS, so a worse search can balance better. {HALF_THE_GAP}",
         ),
         claim(
             6,

@@ -12,7 +12,7 @@ from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_lines, 
 from drlalloc.report.results import select
 
 AXES = {"tasks": "Tasks", "load": "Load, %"}
-_SHARES = ("withheld", "utilisation", "overshoot")
+_SHARES = ("withheld", "utilisation")
 _LOGARITHMIC = ("slowdown", "slowdown:long")
 _MOST_VM_LABELS = 40
 
@@ -21,7 +21,7 @@ def metric_panels(
     summary: pd.DataFrame, x: str, metrics: Mapping[str, str], title: str, palette: Palette
 ) -> Figure:
     """A panel per metric: lines against `x`, or bars where it takes one value."""
-    figure, axes = panels(len(metrics), columns=2 if len(metrics) == 4 else 3, height=3.0)
+    figure, axes = panels(len(metrics), columns=2 if len(metrics) == 4 else 3, height=2.5)
     as_lines = summary[x].nunique() > 1
     for panel, (metric, label) in zip(axes, metrics.items(), strict=True):
         rows, factor = select(summary, metric=metric), 100 if metric in _SHARES else 1
@@ -70,7 +70,7 @@ def assignment(placements: pd.DataFrame, title: str, palette: Palette) -> Figure
 def training_curves(curves: pd.DataFrame, palette: Palette) -> Figure:
     """A panel per learned policy, with a line per fit and the heuristics on the same validation episodes."""
     policies = curves.assign(fit=(curves["iteration"] == 1).cumsum()).groupby("policy", sort=False)
-    figure, axes = panels(len(policies), height=3.2)
+    figure, axes = panels(len(policies), height=2.9)
     for panel, (policy, rows) in zip(axes, policies, strict=True):
         for _, fit in rows.dropna(subset="validation_return").groupby("fit"):
             style = {"color": palette[policy]["color"], "linewidth": 0.9, "label": policy}
@@ -90,6 +90,6 @@ def training_curves(curves: pd.DataFrame, palette: Palette) -> Figure:
 def _log_scale(panel: Axes) -> None:
     """With plain numbers, since the report's style leaves mathematical text unparsed."""
     panel.set_yscale("log")
-    panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    panel.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
     panel.yaxis.set_major_formatter("{x:,.7g}")
     panel.yaxis.set_minor_formatter(NullFormatter())

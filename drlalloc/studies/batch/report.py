@@ -36,7 +36,8 @@ TEXTS = {
     "tvw": (
         "The return is minus the sum of an episode's four penalties. Utilisation counts active machines "
         "only, so a policy can raise it by making workloads wait. Overshoot is the share of demand that is "
-        "beyond capacity."
+        "beyond capacity. tvw-rl-ku0 was trained with an under-use exponent of 0, and is scored like the "
+        "rest."
     ),
 }
 METRICS = {
@@ -49,10 +50,7 @@ METRICS = {
     "tvw": {
         "return": "Return",
         "utilisation": "Utilisation of active machines, %",
-        "machines": "Active machines",
         "wait": "Mean wait, steps",
-        "overshoot": "Overshoot, %",
-        "penalty:underuse": "Under-use penalty",
     },
 }
 # For a learned policy: the metric that it is trained on, 1 if lower is better, and the customary rival.
@@ -81,13 +79,17 @@ def build_report(results: Results, policies: Iterable[str]) -> Report:
 def _assignment(part: Results, settings: Mapping[str, Any], stem: str, palette: Palette) -> Section:
     objective, sizes, ran = settings["objective"], part.runs["tasks"].unique(), set(part.runs["policy"])
     title = f"{part.runs['workload'].iloc[0]}{f', {sizes[0]:g} tasks' if len(sizes) == 1 else ''}"
-    drawn = {stem: figures.metric_panels(part.summary, "tasks", METRICS["gaaco"], title, palette)}
+    has_gaps = "exact" in ran and len(ran) > 1
+    drawn = {}
+    # Beside the exact solution, bars would all look alike.
+    if len(sizes) > 1 or not has_gaps:
+        drawn[stem] = figures.metric_panels(part.summary, "tasks", METRICS["gaaco"], title, palette)
     tables = {stem: _means(part.summary, "tasks", METRICS["gaaco"])}
     if "aco" in ran and ran - {"aco", "round-robin"} and len(sizes) > 1:
         labels = {metric: f"{metric}, % above ACO" for metric in METRICS["gaaco"]}
         changes = _changes_from_aco(part.runs)
         drawn[f"{stem}-against-aco"] = figures.metric_panels(changes, "tasks", labels, title, palette)
-    if "exact" in ran and len(ran) > 1:
+    if has_gaps:
         times = select(part.runs, metric="time").pivot(
             index=["tasks", "run"], columns="policy", values="value"
         )

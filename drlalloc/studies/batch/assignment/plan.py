@@ -5,7 +5,7 @@ from pathlib import Path
 
 from drlalloc.experiment.study import Cell, Context, Plan
 from drlalloc.files import sha256_of
-from drlalloc.messages import InputError, suggestion
+from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.batch.assignment.files import MAX_TASKS, read_batch
 from drlalloc.studies.batch.assignment.problem import SYNTHETIC_VMS
 from drlalloc.studies.batch.settings import BatchSettings
@@ -21,6 +21,8 @@ POLICIES = {
 }
 DEFAULT_TASKS = (30,)
 MAX_EXACT_PAIRS = 300
+# Tasks × VMs × generations × runs that keep a colony busy for over a minute.
+SLOW_COLONY = 3e7
 
 
 def plan_assignment(settings: BatchSettings, context: Context) -> Plan:
@@ -41,6 +43,10 @@ def plan_assignment(settings: BatchSettings, context: Context) -> Plan:
                 f"The policy 'exact' takes at most {MAX_EXACT_PAIRS} task and VM pairs, not {tasks} × {vms}. "
                 "Use --policy sa --set objective=time."
             )
+        if {"gaaco", "aco"} & set(
+            policies
+        ) and tasks * vms * settings.generations * settings.runs > SLOW_COLONY:
+            note("gaaco and aco take minutes or more at this size. --runs 1 or --policy sa is faster.")
         # The assignment is what a user's own batch is run for, and `--show placements` must find it.
         placements = settings.placements or isinstance(batch, Batch) or context.command == "evaluate"
         for policy in policies:
