@@ -14,7 +14,7 @@ HEADER = "job,task,arrival,deadline,duration,cpu,memory,vm_type,parents\n"
 def file(tmp_path):
     def write(text):
         path = tmp_path / "input.csv"
-        path.write_text(text)
+        path.write_text(text, encoding="utf-8")
         return path
 
     return write
@@ -32,6 +32,12 @@ def test_the_sample_jobs_are_ordered_by_arrival_and_dependency():
     assert workload.memory.tolist() == [100_000, 100_000, 400_000, 250_000, 500_000, 100_000]
     assert workload.vm_type.tolist() == [-1, -1, 0, 1, 2, -1]
     assert list(zip(*workload.edges, strict=True)) == [(0, 1, 0), (2, 3, 2), (2, 4, 2), (3, 5, 1), (4, 5, 2)]
+
+
+def test_names_match_however_their_accents_are_stored(file):
+    rows = "\u00e9,\u00fc,0,9,1,0.1,0.1,,\ne\u0301,b,0,9,1,0.1,0.1,,u\u0308\n"
+    workload = read_job_file(file(HEADER + rows)).workload
+    assert workload.job.tolist() == [0, 0] and workload.edges.parent.tolist() == [0]
 
 
 def test_a_spreadsheet_with_decimal_commas_and_times_given_once(file):

@@ -5,6 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def read_job_file(path: Path) -> JobFile:
     _refuse_misnamed_columns(table)
     for column in ("job", "task"):
         table.refuse(table.text(column) == "", column, f"is empty. Name the {column} in every row.")
-    job_names, task_names = table.text("job").tolist(), table.text("task").tolist()
+    job_names, task_names = _names(table, "job"), _names(table, "task")
     numbers = {name: number for number, name in enumerate(dict.fromkeys(job_names))}
     job = np.array([numbers[name] for name in job_names])
 
@@ -95,6 +96,11 @@ def _refuse_misnamed_columns(table: Table) -> None:
                 raise InputError(f"{table.path}: rename the column '{name}' to '{column}', or remove it.")
 
 
+def _names(table: Table, column: str) -> list[str]:
+    """An accent may be stored as one character or two, and must not split a job."""
+    return [normalize("NFC", cell) for cell in table.text(column).tolist()]
+
+
 def _hours(table: Table, column: str, empty: bool = False) -> Floats:
     hours = table.numbers(column, empty=empty)
     table.refuse(hours > MAX_HOURS, column, f"is over {MAX_HOURS:,}. Give hours, not seconds or timestamps.")
@@ -134,7 +140,7 @@ def _parents(table: Table, job_names: list[str], task_names: list[str]) -> Paren
         if rows.setdefault(key, row) != row:
             raise table.fault(row, "task", f"job '{key[0]}' already has a task '{key[1]}'. Rename one.")
     parents: Parents = [{} for _ in job_names]
-    for row, cell in enumerate(table.text("parents").tolist() if "parents" in table.columns else ()):
+    for row, cell in enumerate(_names(table, "parents") if "parents" in table.columns else ()):
         for entry in re.sub(r"\s*:\s*", ":", cell).split():
             name, colon, text = entry.partition(":")
             parent = rows.get((job_names[row], name))
