@@ -62,7 +62,7 @@ def advantages(reward: np.ndarray, tick: np.ndarray) -> np.ndarray:
     """For the plays of one case, [plays, decisions]: the return from each decision's tick, less its mean."""
     by_tick = np.stack([np.bincount(when, paid, len(paid)) for when, paid in zip(tick, reward, strict=True)])
     returns = by_tick[:, ::-1].cumsum(axis=1)[:, ::-1]
-    return np.take_along_axis(returns - returns.mean(axis=0), tick, axis=1)
+    return np.asarray(np.take_along_axis(returns - returns.mean(axis=0), tick, axis=1))
 
 
 class Reinforce:
@@ -126,7 +126,7 @@ class Reinforce:
         log_policy = jax.vmap(partial(self._log_policy, params))(observations)
         taken = (log_policy * jax.nn.one_hot(actions, log_policy.shape[-1])).sum(axis=-1)
         entropy = -jnp.where(observations.legal, jnp.exp(log_policy) * log_policy, 0).sum(axis=-1)
-        return -(weights * (advantage * taken + entropy_weight * entropy)).sum()
+        return -jnp.sum(weights * (advantage * taken + entropy_weight * entropy))
 
     def _explore_cases(self, params: Any, cases: Any, draws: jax.Array) -> Any:
         return jax.lax.map(

@@ -74,7 +74,7 @@ class Agent:
         return jnp.append(others, scores[-1] + others.max() - jax.nn.logsumexp(others))
 
     def _play_cases(self, index: jax.Array, params: Any, cases: Any) -> Any:
-        policies = [*self.heuristics.values(), partial(self._network_scores, params)]
+        policies: list[Any] = [*self.heuristics.values(), partial(self._network_scores, params)]
         return jax.lax.map(partial(play, self._environment, partial(jax.lax.switch, index, policies)), cases)
 
 

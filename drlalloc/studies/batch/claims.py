@@ -25,8 +25,8 @@ def judge_claims(runs: pd.DataFrame, settings: Mapping[str, Any]) -> list[Claim]
     if runs["run"].nunique() < 2 or settings["cluster"]:
         return []
     if settings["problem"] == "gaaco":
-        usual = BatchSettings()
-        as_in_paper = (settings["objective"], settings["generations"]) == (usual.objective, usual.generations)
+        defaults = BatchSettings.model_fields
+        as_in_paper = all(settings[name] == defaults[name].default for name in ("objective", "generations"))
         return _gaaco(runs) if as_in_paper and _has(runs, "gaaco", *RIVALS) else []
     by_load = {f"load {load:g}%": rows for load, rows in runs.groupby("load")}
     if settings["problem"] == "deeprm":

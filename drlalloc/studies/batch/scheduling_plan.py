@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Fit, Plan, Trained
+from drlalloc.experiment.study import Cell, Fit, Keys, Plan, Trained
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.batch.deeprm import jobs
 from drlalloc.studies.batch.settings import BatchSettings
@@ -108,7 +108,7 @@ def _fit(settings: BatchSettings, policy: str, train_seed: int, loads: Sequence[
         **({"penalties": penalties.model_dump()} if settings.problem == "tvw" else {}),
     }
     learner = f"drlalloc.studies.batch.{settings.problem}.cell:Trainee"
-    keys = {"policy": policy, "train_seed": train_seed}
+    keys: Keys = {"policy": policy, "train_seed": train_seed}
     return Fit(f"{policy}-{train_seed}", learner, training, settings.iterations, keys, info)
 
 

@@ -17,27 +17,27 @@ _OWN_SETTINGS = {
 class PenaltyWeights(Section):
     """K_c, K_u, K_o and K_w of Eqs. 4 to 8 in Zhang et al. (2024)."""
 
-    contention: float = Field(0.1, ge=0, le=1e9)
-    underuse_exponent: float = Field(3.0, ge=0, le=10)
-    overshoot: float = Field(30_000.0, ge=0, le=1e9)
-    wait: float = Field(50.0, ge=0, le=1e9)
+    contention: float = Field(default=0.1, ge=0, le=1e9)
+    underuse_exponent: float = Field(default=3.0, ge=0, le=10)
+    overshoot: float = Field(default=30_000.0, ge=0, le=1e9)
+    wait: float = Field(default=50.0, ge=0, le=1e9)
 
 
 class BatchSettings(Settings):
     path_keys: ClassVar[tuple[str, ...]] = (*Settings.path_keys, "workload", "cluster")
 
     problem: Literal["gaaco", "deeprm", "tvw"] = "gaaco"
-    runs: int = Field(10, ge=1, le=10_000)
+    runs: int = Field(default=10, ge=1, le=10_000)
 
     tasks: Counts | None = None
     workload: str | None = None  # a task file
     cluster: str | None = None  # a VM file
     objective: Literal["multiqos", "time"] = "multiqos"
-    generations: int = Field(100, ge=1, le=100_000)
+    generations: int = Field(default=100, ge=1, le=100_000)
 
     load: Positives | None = None  # in percent
-    iterations: int = Field(200, ge=1)
-    learning_rate: float = Field(0.03, gt=0, le=1)
+    iterations: int = Field(default=200, ge=1)
+    learning_rate: float = Field(default=0.03, gt=0, le=1)
     penalties: PenaltyWeights = PenaltyWeights()
 
     @model_validator(mode="after")

@@ -37,7 +37,7 @@ def measure(jobs: JobSet, end: State) -> dict[str, float]:
     return {
         "slowdown": slowdown.mean(),
         "slowdown:long": slowdown[duration >= SHORTEST_LONG_JOB].mean(),
-        "withheld": float(end.withheld.sum() / max(end.now.sum(), 1)),
+        "withheld": int(end.withheld.sum()) / max(int(end.now.sum()), 1),
     }
 
 

@@ -86,4 +86,5 @@ class Pool:
         return following, jnp.where(books, 0.0, -(unfinished / jobs.duration).sum())
 
     def done(self, jobs: JobSet, state: State) -> jax.Array:
-        return ((state.finish <= state.now) | (jobs.arrival == NEVER)).all()
+        finished: jax.Array = (state.finish <= state.now) | (jobs.arrival == NEVER)
+        return finished.all()

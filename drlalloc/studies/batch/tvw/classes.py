@@ -72,7 +72,7 @@ def silhouette(distances: Floats, labels: Indices) -> float:
 
 
 def _phases(lengths: Indices) -> Indices:
-    return np.minimum(np.arange(LONGEST) * PHASES // lengths[:, None], PHASES - 1)
+    return np.asarray(np.minimum(np.arange(LONGEST) * PHASES // lengths[:, None], PHASES - 1))
 
 
 def find_classes(workloads: Workloads) -> Classes:

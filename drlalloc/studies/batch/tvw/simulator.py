@@ -75,7 +75,7 @@ class Cluster:
 
     def _hosts(self, work: Arrivals, state: State) -> jax.Array:
         """[machines, workloads]: which workload runs where."""
-        running = (state.start <= state.now) & (state.now - state.start < work.length)
+        running: jax.Array = (state.start <= state.now) & (state.now - state.start < work.length)
         return running & (state.machine == jnp.arange(self.machines)[:, None])
 
     def observe(self, case: tuple[Arrivals, Penalties], state: State) -> Observation:
