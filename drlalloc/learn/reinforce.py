@@ -62,7 +62,7 @@ def advantages(reward: np.ndarray, tick: np.ndarray) -> np.ndarray:
     """For the plays of one case, [plays, decisions]: the return from each decision's tick, less its mean."""
     by_tick = np.stack([np.bincount(when, paid, len(paid)) for when, paid in zip(tick, reward, strict=True)])
     returns = by_tick[:, ::-1].cumsum(axis=1)[:, ::-1]
-    return np.asarray(np.take_along_axis(returns - returns.mean(axis=0), tick, axis=1))
+    return np.take_along_axis(returns - returns.mean(axis=0), tick, axis=1)
 
 
 class Reinforce:
@@ -78,7 +78,7 @@ class Reinforce:
 
         def fill(like: Any) -> np.ndarray:
             spread = like.shape[0] ** -0.5 if like.ndim == 2 and like.shape[1] > 1 else 0.0
-            return rng.normal(0, spread, like.shape).astype(np.float32)
+            return np.asarray(rng.normal(0, spread, like.shape), np.float32)
 
         # Flax's own initialisers would take seconds to compile.
         params = jax.tree.map(fill, jax.eval_shape(self._flax_init, case))

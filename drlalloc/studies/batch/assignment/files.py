@@ -13,7 +13,6 @@ MAX_TASKS = 2_000
 MAX_VMS = 200
 # Within this, and its inverse, no sum or ratio leaves the range of float32.
 _LARGEST = 1e15
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_batch(task_file: Path, vm_file: Path) -> Batch:
@@ -41,11 +40,6 @@ def _read(path: Path, required: str, limit: int, things: str) -> Table:
     table = read_table(path, [required])
     if len(table) > limit:
         raise InputError(f"{path} has {len(table):,} {things}; the limit is {limit:,}. Split the batch.")
-    # A task may well be called "sum", so the number has to agree too.
-    if any(cells[-1].casefold().rstrip(":") in _TOTALS for cells in table.columns.values()):
-        values = table.numbers(required)
-        if np.isclose(values[-1], values[:-1].sum(), rtol=1e-3, atol=0):
-            raise table.fault(-1, required, "this is the total of the rows above. Remove the row.")
     return table
 
 

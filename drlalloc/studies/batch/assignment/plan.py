@@ -43,9 +43,8 @@ def plan_assignment(settings: BatchSettings, context: Context) -> Plan:
                 f"The policy 'exact' takes at most {MAX_EXACT_PAIRS} task and VM pairs, not {tasks} × {vms}. "
                 "Use --policy sa --set objective=time."
             )
-        if {"gaaco", "aco"} & set(
-            policies
-        ) and tasks * vms * settings.generations * settings.runs > SLOW_COLONY:
+        effort = tasks * vms * settings.generations * settings.runs
+        if effort > SLOW_COLONY and {"gaaco", "aco"} & set(policies):
             note("gaaco and aco take minutes or more at this size. --runs 1 or --policy sa is faster.")
         # The assignment is what a user's own batch is run for, and `--show placements` must find it.
         placements = settings.placements or isinstance(batch, Batch) or context.command == "evaluate"
