@@ -50,5 +50,5 @@ def collect_notes(show: Callable[[str], None] | None = None) -> Iterator[list[st
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence offering the closest known name, or all of them."""
     names = list(known)
-    close = difflib.get_close_matches(word, names, n=1)
+    close = difflib.get_close_matches(word.lower(), names, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."

@@ -4,6 +4,7 @@ Later layers win: the top level, the table named after the command, [quick], the
 under [parts], and last the user's flags.
 """
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from drlalloc.traces.text import read_text
 
 FORMAT = 1
 DEFAULT = "placement"
+# Text pasted from a web page has no-break spaces. Those inside values are left alone.
+_NO_BREAK_AROUND_KEY = re.compile(r"^[\w.\u00a0 -]+=[\u00a0 ]*", re.MULTILINE)
 _LAYERS = ("train", "evaluate", "sweep", "reproduce", "quick")
 
 
@@ -35,8 +38,10 @@ def load_experiment(
 ) -> Experiment:
     path = _locate(name or DEFAULT)
     document = _parse(path)
+    if not document:
+        raise InputError(f"{path} has no settings. Add some, or leave the file out to get the defaults.")
     version = document.pop("format", FORMAT)
-    if version != FORMAT:
+    if str(version) != str(FORMAT):
         raise InputError(
             f"{path}: format {version!r} is unknown; this release reads {FORMAT}. Upgrade drlalloc."
         )
@@ -109,7 +114,9 @@ def _locate(name: str) -> Path:
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(
+            _NO_BREAK_AROUND_KEY.sub(lambda key: key[0].replace("\u00a0", " "), read_text(path))
+        )
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, and write paths with forward slashes."

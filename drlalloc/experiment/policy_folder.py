@@ -38,7 +38,7 @@ def load_policy(folder: Path, study: str | None) -> Trained:
         raise InputError(f"{folder} is a policy of the study '{description.get('study')}', not of '{study}'.")
     try:
         weights = unpack((folder / "weights.safetensors").read_bytes())
-        curve = pd.read_csv(folder / "curve.csv", float_precision="round_trip")
+        curve = pd.read_csv(folder / "curve.csv")
         return Trained(weights, dict(description["settings"]), curve)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(

@@ -45,7 +45,7 @@ def load_results(path: Path) -> Results:
 
 def _read(path: Path, layout: dict[str, Any]) -> pd.DataFrame:
     text = dict.fromkeys(layout["text"], str)
-    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    table = pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
     table = table.rename(columns=unescape_cell)
     if len(table) != layout["rows"]:
         raise ValueError(f"{path.name} has {len(table)} rows, not {layout['rows']}")

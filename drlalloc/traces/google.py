@@ -112,9 +112,7 @@ def _part_number(path: Path) -> int:
 def _read_events(path: Path) -> pd.DataFrame:
     kinds = {index: np.float64 if name in RESOURCES else np.int64 for index, name in _COLUMNS.items()}
     try:
-        events = pd.read_csv(
-            path, header=None, usecols=list(_COLUMNS), dtype=kinds, float_precision="round_trip"
-        )
+        events = pd.read_csv(path, header=None, usecols=list(_COLUMNS), dtype=kinds)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a truncated or damaged gzip archive. Fetch it again.") from None
     except (ValueError, OverflowError) as error:

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_CHARACTERS = 65_536
 _HEADER_SEARCH_ROWS = 100
 _BATCH_ROWS = 20_000
+_TOTALS = ("total", "totals", "grand total", "sum")
 _TEXT = np.dtypes.StringDType()
 
 
@@ -126,7 +128,22 @@ def read_table(path: Path, required: Sequence[str] = ()) -> Table:
     table = Table(path, columns, np.concatenate(lines), delimiter, repeated)
     for name in required:
         table.text(name)
+    _refuse_totals(table)
     return table
+
+
+def _refuse_totals(table: Table) -> None:
+    """A row may well be called "sum", so one of its numbers has to agree too."""
+    if not any(cells[-1].casefold().rstrip(":") in _TOTALS for cells in table.columns.values()):
+        return
+    for name in table.columns:
+        with suppress(InputError):
+            values = table.numbers(name, negative=True, empty=True)
+            if values[-1] and np.isclose(values[-1], np.nansum(values[:-1]), rtol=1e-3, atol=0):
+                break
+    else:
+        return
+    raise table.fault(-1, name, "this is the total of the rows above. Remove the row.")
 
 
 def _rows(path: Path, text: str, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:

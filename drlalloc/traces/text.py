@@ -36,7 +36,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise InputError(f"{path} is not text, or is cut off in the middle of a character. Save it as UTF-8.")
+        raise InputError(f"{path} is not text: it has a NUL byte or a cut-off character. Save it as UTF-8.")
+    if text.lstrip("\ufeff").startswith("```"):
+        raise InputError(f"{path} starts with a Markdown fence. Remove the lines of backticks.")
     # Some old editors end a file with Ctrl-Z.
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -64,6 +64,8 @@ def test_flags_beat_parts_which_beat_the_commands_table(toy):
         ("[train]\nrnus = 3", "Did you mean 'runs'"),
         ("format = 2", "Upgrade"),
         ('study = "placemnt"', "Did you mean 'placement'"),
+        ("", "no settings"),
+        ('format = "1"\nruns\u00a0=\u00a00', "runs = 0"),
         ("runs = ", "not valid TOML"),
     ],
 )

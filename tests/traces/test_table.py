@@ -107,3 +107,10 @@ def test_a_bad_value_is_located(tmp_path, row, cause):
 def test_an_ambiguous_number_is_not_guessed(tmp_path):
     with pytest.raises(InputError, match=r"could mean 1234 or 1\.234"):
         read(tmp_path, "arrival;duration;cpu\n0;1,234;2\n")
+
+
+def test_a_spreadsheets_total_is_not_read_as_a_job(tmp_path):
+    rows = "name,arrival,duration,cpu\na,1,2,3\nb,2,2,4\n"
+    with pytest.raises(InputError, match=r"line 4.*total of the rows above"):
+        read(tmp_path, rows + "Total,3,4,7\n")
+    assert len(read(tmp_path, rows + "sum,5,1,1\n")) == 3

@@ -45,7 +45,7 @@ def build_clusters(settings: PlacementSettings, counts: Sequence[int | None]) ->
     wanted = tuple(dict.fromkeys(map(column_name, settings.resources))) if settings.resources else None
     if settings.cluster is not None:
         whole = read_cluster(Path(settings.cluster), wanted)
-        return [_resize(whole, count or whole.dcs) for count in counts]
+        return [resize(whole, count or whole.dcs) for count in counts]
 
     given = settings.total_capacity or settings.capacity or PAPER_CAPACITY
     for resource in wanted or ():
@@ -78,9 +78,6 @@ def read_cluster(path: Path, resources: tuple[str, ...] | None = None) -> Cluste
     if "count" in table.columns:
         counts = table.numbers("count")
         table.refuse(counts % 1 != 0, "count", "is not a whole number. Count whole DCs.")
-    for column, cells in list(table.columns.items())[:1]:
-        is_total = np.isin(np.strings.lower(cells), ["total", "totals", "sum", "grand total"])
-        table.refuse(is_total, column, "looks like a row of totals. Remove it, or rename it if it is a DC.")
     table.refuse(
         (counts > 0) & ~capacity.any(axis=1), resources[0], "and the rest give no capacity. Remove the row."
     )
@@ -110,7 +107,7 @@ def _checked(cluster: Cluster) -> Cluster:
     return cluster
 
 
-def _resize(cluster: Cluster, dcs: int) -> Cluster:
+def resize(cluster: Cluster, dcs: int) -> Cluster:
     """Keep the mix of kinds. Sainte-Laguë's rule never takes a DC away when the total grows."""
     if dcs == cluster.dcs:
         return cluster

@@ -65,8 +65,8 @@ class A2cSettings(Section):
 class HeadroomSettings(Section):
     objective: Literal["blocking", "blocking_weighted"] = "blocking"
     population: Population = 32
-    sigma: Positive = 0.1
-    learning_rate: Positive = 0.02
+    sigma: Positive = 0.2
+    learning_rate: Positive = 0.03
     decay_iterations: Count = 2400
     episode: Episode = 4000  # the first quarter is not counted
 

@@ -1,6 +1,5 @@
 """Training `headroom` with evolution strategies, directly on blocking."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,31 +11,24 @@ from drlalloc.learn.seeds import key_for
 from drlalloc.messages import collect_notes
 from drlalloc.studies.placement import metrics
 from drlalloc.studies.placement.accounting import count_in_units
-from drlalloc.studies.placement.cluster import Cluster
 from drlalloc.studies.placement.events import order_events
 from drlalloc.studies.placement.policies.headroom import HEADROOM, first_params
 from drlalloc.studies.placement.rules import build_world
 from drlalloc.studies.placement.settings import HeadroomSettings
 from drlalloc.studies.placement.simulator import Trail
-from drlalloc.studies.placement.streams import Arrivals
 from drlalloc.studies.placement.training.episodes import Population, Validation, training_random
 from drlalloc.studies.placement.training.task import TrainingTask
-from drlalloc.studies.placement.workloads import Source
+from drlalloc.studies.placement.training.variety import draw_varied, scaled_down
 
 _FINAL_SHARE = 0.1  # of the learning rate
 _VALIDATE_EVERY = 50
-_RESIZED_EPISODES = 0.25
-_DC_SIZES = (0.55, 1.4)
-_REMIXED_JOBS = 4000
-_POPULARITY_SPREAD = 3.0  # in the logarithm
-_SHUFFLED_EPISODES = 0.75
 
 
 class HeadroomLearner:
     def __init__(self, task: TrainingTask) -> None:
         assert isinstance(task.settings, HeadroomSettings)
-        self._task, self._settings = task, task.settings
-        settings = task.settings
+        self._settings = settings = task.settings
+        self._task = task = scaled_down(task, settings.episode // 4)
         schedule = optax.cosine_decay_schedule(
             settings.learning_rate, settings.decay_iterations, _FINAL_SHARE
         )
@@ -53,10 +45,8 @@ class HeadroomLearner:
 
     def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
         settings, random = self._settings, training_random(self._task, iteration)
-        cluster, source, erlangs = self._vary(random)
-        stream = Arrivals(source).draw(
-            random, erlangs, self._warmup, settings.episode - self._warmup, empty_start=True
-        )
+        cluster, stream = draw_varied(self._task, random, self._warmup, settings.episode)
+        source = self._task.train
         with collect_notes():  # any rounding here comes from our own resizing
             units = count_in_units(cluster, source.sizes)
         weights = None
@@ -78,24 +68,3 @@ class HeadroomLearner:
 
     def export(self, state: Any) -> dict[str, Any]:
         return named_weights(self._evolution.mean(state))
-
-    def _vary(self, random: np.random.Generator) -> tuple[Cluster, Source, float]:
-        """A load, now and then other DC sizes, and another mix of jobs, so that the policy generalises."""
-        cluster, source = self._task.cluster, self._task.train
-        # Even in the logarithm: the hardest choices are at low loads.
-        erlangs = float(np.exp(random.uniform(*np.log(np.array(self._task.erlangs) * (0.9, 1.1)))))
-        if random.random() < _RESIZED_EPISODES:
-            factor = random.uniform(*_DC_SIZES)
-            cluster, erlangs = replace(cluster, capacity=cluster.capacity * factor), erlangs * factor
-        return cluster, source if source.duration is None else _remix(source, random), erlangs
-
-
-def _remix(source: Source, random: np.random.Generator) -> Source:
-    """A trace's mix of sizes, and which sizes run long, change from day to day. Neither should be learned."""
-    assert source.duration is not None
-    popularity = random.lognormal(0, random.uniform(0, _POPULARITY_SPREAD), len(source.sizes))[source.kind]
-    jobs = random.choice(len(source.kind), _REMIXED_JOBS, p=popularity / popularity.sum())
-    duration = source.duration[jobs]
-    if random.random() < _SHUFFLED_EPISODES:
-        duration = random.permutation(duration)
-    return replace(source, kind=source.kind[jobs], duration=duration) if duration.any() else source

@@ -1,0 +1,74 @@
+"""Training episodes that vary on purpose, so that `headroom` learns a rule and not one trace."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from drlalloc.messages import InputError
+from drlalloc.studies.placement.cluster import PAPER_DCS, Cluster, resize
+from drlalloc.studies.placement.streams import Arrivals, Stream
+from drlalloc.studies.placement.training.task import TrainingTask
+
+_FEWEST_DCS = 4
+_RESIZED_EPISODES = 0.25
+_DC_SIZES = (0.55, 1.4)
+_REMIXED_JOBS = 4000
+_POPULARITY_SPREAD = 4  # in the logarithm
+_LIFE_RANGE = (0.2, 5)  # of a size's mean duration, over the mean of all
+
+
+def scaled_down(task: TrainingTask, most_erlangs: int) -> TrainingTask:
+    """The task on a sample of a large cluster, so that episodes stay short and still reach steady state."""
+    whole = task.cluster
+    wanted = np.clip(int(whole.dcs * most_erlangs / task.erlangs[1]), _FEWEST_DCS, PAPER_DCS + 1)
+    for dcs in range(int(wanted), whole.dcs):
+        with suppress(InputError):  # too few DCs to have every resource
+            share = dcs / whole.dcs
+            return replace(
+                task, cluster=resize(whole, dcs), erlangs=(task.erlangs[0] * share, task.erlangs[1] * share)
+            )
+    return task
+
+
+def draw_varied(
+    task: TrainingTask, random: np.random.Generator, warmup: int, jobs: int
+) -> tuple[Cluster, Stream]:
+    """An episode of `jobs` arrivals in all, at a random load and now and then on DCs of another size."""
+    cluster = task.cluster
+    # Even in the logarithm: the hardest choices are at low loads.
+    erlangs = float(np.exp(random.uniform(*np.log(np.array(task.erlangs) * (0.9, 1.1)))))
+    if random.random() < _RESIZED_EPISODES:
+        factor = random.uniform(*_DC_SIZES)
+        cluster, erlangs = replace(cluster, capacity=cluster.capacity * factor), erlangs * factor
+    if task.train.duration is None:
+        return cluster, Arrivals(task.train).draw(random, erlangs, warmup, jobs - warmup)
+    return cluster, _remixed(task, random, erlangs, warmup, jobs)
+
+
+def _remixed(
+    task: TrainingTask, random: np.random.Generator, erlangs: float, warmup: int, jobs: int
+) -> Stream:
+    """A trace's mix of sizes, and which sizes run long, change from day to day, so both are redrawn.
+
+    Durations are exponential. Steady-state blocking hardly depends on their shape, and long tails are noise.
+    """
+    source = task.train
+    counts = np.bincount(source.kind)
+    mean_life = np.bincount(source.kind, source.relative_duration) / counts
+    chance = counts ** random.uniform(0.3, 1) * random.lognormal(0, random.uniform(0, _POPULARITY_SPREAD), len(counts))
+    chance /= chance.sum()
+    life = mean_life.clip(*_LIFE_RANGE) ** random.uniform(0, 1)
+    life /= chance @ life
+
+    shares = source.sizes * task.cluster.holds(source.sizes)[:, None] / task.cluster.capacity.sum(axis=0)
+    pressure_before, pressure_now = (counts * mean_life / counts.sum()) @ shares, (chance * life) @ shares
+    if pressure_now.any():
+        erlangs *= pressure_before.max() / pressure_now.max()
+    erlangs = min(erlangs, jobs / 2)
+
+    remix = replace(source, kind=random.choice(len(counts), _REMIXED_JOBS, p=chance), duration=None)
+    stream = Arrivals(remix).draw(random, erlangs, warmup, jobs - warmup)
+    # The first jobs come all at once, which fills the cluster without a long warm-up.
+    arrival = np.maximum(stream.arrival, stream.arrival[min(int(erlangs), warmup)])
+    return replace(stream, arrival=arrival, duration=(stream.duration * life[stream.kind]).astype(np.int64))
