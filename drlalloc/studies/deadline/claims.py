@@ -19,7 +19,7 @@ class Statement:
     paper: str
     policies: tuple[str, ...]
     judge: Callable[[pd.DataFrame], tuple[str, bool]]  # our figure, and whether its interval supports it
-    reading: str = OUR_MODEL
+    reading: str = OUR_NETWORKS
 
 
 def _fewer_misses(runs: pd.DataFrame) -> tuple[str, bool]:
@@ -69,14 +69,14 @@ STATEMENTS = (
         "shown in a plot",
         ("maf", "round-robin", "random"),
         _maf_is_best,
+        OUR_MODEL,
     ),
-    Statement("RL-LSFC has a higher S_log than RL-FC", "2.71 and 2.24", _NETWORKS, _beats_fc, OUR_NETWORKS),
+    Statement("RL-LSFC has a higher S_log than RL-FC", "2.71 and 2.24", _NETWORKS, _beats_fc),
     Statement(
         "RL-FC misses fewer deadlines than RL-LSFC",
         "15.28 and 36.84",
         _NETWORKS,
         _fc_misses_fewer,
-        OUR_NETWORKS,
     ),
 )
 

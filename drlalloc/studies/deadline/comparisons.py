@@ -31,9 +31,7 @@ def by_scenario(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def _label(row: pd.Series) -> str:
-    workload = (
-        f"{row['workload']}, b = {row['gap']:g}" if row["source"] == "synthetic" else str(row["workload"])
-    )
+    workload = f"{row['workload']} b={row['gap']:g}" if row["source"] == "synthetic" else str(row["workload"])
     return workload if row["cluster"] == "default" else f"{workload} on {row['cluster']}"
 
 
