@@ -77,7 +77,7 @@ def slide_history(world: World, until: jax.Array) -> World:
 
 
 def caught_up(episode: EpisodeTable, world: World, until: jax.Array) -> jax.Array:
-    return (world.now >= until) & _settled(episode, world)
+    return jnp.logical_and(world.now >= until, _settled(episode, world))
 
 
 def tick(clusters: ClusterTable, episode: EpisodeTable, world: World, until: jax.Array) -> World:
@@ -92,7 +92,7 @@ def tick(clusters: ClusterTable, episode: EpisodeTable, world: World, until: jax
 
 def _settled(episode: EpisodeTable, world: World) -> jax.Array:
     """Whether nothing is left to happen in the present step."""
-    return (_next_event(episode, world) > world.now) & ~_head_fits(episode, world).any()
+    return jnp.logical_and(_next_event(episode, world) > world.now, ~_head_fits(episode, world).any())
 
 
 def _next_event(episode: EpisodeTable, world: World) -> jax.Array:

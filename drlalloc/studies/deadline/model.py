@@ -1,6 +1,6 @@
 """Clusters, jobs and schedules as plain arrays. Time is counted in whole steps."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,13 +93,14 @@ class Jobs:
         kept = slice(first, first + count)
         per_job = {field.name: getattr(self, field.name)[kept] for field in fields(self)}
         batches = (self.batch_job >= first) & (self.batch_job < first + count)
-        return Jobs(**per_job | {"executors": self.executors[batches]})
+        return replace(Jobs(**per_job), executors=self.executors[batches])
 
     def run_times(self, clusters: Clusters) -> Ints:
         """[jobs, clusters]: ceil(T·(1 + s·(η_c − 1)))."""
         exact = self.time[:, None] * (1 + self.sensitivity[:, None] * (np.array(clusters.factor) - 1))
         # 50 × 1.1 is 55.00000000000001 in floating point and must not take 56 steps.
-        return np.maximum(np.ceil(np.round(exact, 7)), 1).astype(np.int64)
+        steps: Ints = np.maximum(np.ceil(np.round(exact, 7)), 1).astype(np.int64)
+        return steps
 
 
 @dataclass(frozen=True)

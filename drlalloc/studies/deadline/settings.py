@@ -21,10 +21,10 @@ class Training(Section):
     # What to train on, where that differs from what is evaluated.
     workload: str | None = None
     gap: Gap | None = None
-    episodes: int = Field(8, ge=1, le=32)  # an iteration
-    jobs: int = Field(200, ge=10, le=1000)  # an episode
-    updates: int = Field(50, ge=1, le=500)  # an iteration
-    learning_rate: float = Field(0.002, gt=0, le=1)
+    episodes: int = Field(default=8, ge=1, le=32)  # an iteration
+    jobs: int = Field(default=200, ge=10, le=1000)  # an episode
+    updates: int = Field(default=50, ge=1, le=500)  # an iteration
+    learning_rate: float = Field(default=0.002, gt=0, le=1)
     decay_iterations: Count | None = None  # of exploration and the learning rate; ITERATIONS by default
 
 

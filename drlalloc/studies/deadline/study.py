@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
 from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
@@ -54,7 +54,8 @@ class DeadlineStudy(Study[DeadlineSettings]):
         _note_unused(settings, ("algo",), "outside `train`; choose with --policy")
         if not settings.train_seeds and not context.quick:
             _note_unused(settings, ("iterations", "training"), "while train_seeds is 0")
-        cells, data = [], {}
+        cells = []
+        data: dict[str, str] = {}
         for scenario in load_scenarios(settings.cluster, settings.workload, settings.gap):
             runs, jobs = settings.runs, settings.jobs
             if isinstance(scenario.workload, Jobs):
@@ -163,7 +164,7 @@ def _fit(settings: DeadlineSettings, algo: str, scenario: Scenario, train_seed: 
                 f"{FEWEST_TRAINING_JOBS}. Give a longer file, or train on a built-in workload."
             )
         jobs = min(jobs, len(scenario.workload) // 5)
-    recipe = training.model_dump(exclude={"workload", "gap"}) | {
+    recipe: dict[str, Any] = training.model_dump(exclude={"workload", "gap"}) | {
         "algo": algo,
         "seed": settings.seed,
         "train_seed": train_seed,
