@@ -39,7 +39,7 @@ def compare(network: Literal["shared", "dense"]) -> None:
         stream = learner.episode(generation)
 
         def check(candidates: np.ndarray, stream: Any = stream) -> np.ndarray:
-            params = jax.vmap(learner.evolution.unflatten)(candidates)
+            params = jax.vmap(learner.evolution.unflatten)(jax.device_put(candidates))
             layers = [
                 (np.array(p["kernel"]), np.array(p["bias"])[:, None]) for _, p in sorted(params.items())
             ]

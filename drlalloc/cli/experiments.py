@@ -99,7 +99,7 @@ def evaluate(
     )
     results = commands.run(chosen, context, None, compute, _command_line())
     tables = {"summary": results.summary, "runs": results.runs, **results.tables}
-    for wanted in filter(None, [show, placements and "placements"]):
+    for wanted in filter(None, [show, "placements" if placements else None]):
         if wanted not in tables:
             raise InputError(f"This evaluation gives no table '{wanted}'. {suggestion(wanted, tables)}")
     if placements:

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from drlalloc.files import csv_text
-from drlalloc.report.claims import interval_text
 from drlalloc.report.page import cell_text
+from drlalloc.report.statistics import Estimate
 
 _ESTIMATES = ("mean", "ci_low", "ci_high", "diff", "diff_low", "diff_high")
 
@@ -49,10 +49,10 @@ def _readable_summary(summary: pd.DataFrame) -> str:
     table = rows[["metric", "policy", *(name for name in keys if name not in shared)]].copy()
     table["metric"] = table["metric"].mask(table["metric"].duplicated(), "")
     table["mean [95% interval]"] = [
-        interval_text(*row, ".4g") for row in rows[list(_ESTIMATES[:3])].to_numpy()
+        Estimate(*row).text(".4g") for row in rows[list(_ESTIMATES[:3])].to_numpy()
     ]
     if "diff" in rows:
         table["minus baseline"] = [
-            interval_text(*row, "+.3g") for row in rows[list(_ESTIMATES[3:])].to_numpy()
+            Estimate(*row).text("+.3g") for row in rows[list(_ESTIMATES[3:])].to_numpy()
         ]
     return f"{heading}\n\n{aligned(table)}"

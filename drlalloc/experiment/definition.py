@@ -160,7 +160,7 @@ def _validate(model: type[Settings], values: dict[str, Any], flags: dict[str, An
     reason = fault["msg"].removeprefix("Value error, ")
     if not path:
         raise InputError(reason)
-    where = "Options" if path[0] in flags else source
+    where = f"Options for {source}" if path[0] in flags else source
     if fault["type"] == "extra_forbidden":
         section: Any = model
         for step in path[:-1]:

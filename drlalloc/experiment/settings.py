@@ -51,12 +51,12 @@ class Settings(Section):
     # Settings that may name a file, which an experiment file then gives relative to itself.
     path_keys: ClassVar[tuple[str, ...]] = ("policies", "baseline")
 
-    seed: int = Field(0, ge=0, lt=2**31)
-    runs: int = Field(20, ge=1, le=100_000)
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    runs: int = Field(default=20, ge=1, le=100_000)
     policies: Names = ()
     baseline: str | None = None
     # How many times to train each learned policy from scratch; 0 takes the shipped one.
-    train_seeds: int = Field(0, ge=0, le=100)
+    train_seeds: int = Field(default=0, ge=0, le=100)
     # Also return the table "placements" for the first run.
     placements: bool = False
 

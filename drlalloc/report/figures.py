@@ -77,7 +77,8 @@ def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
     """One legend under the panels. Unlike Matplotlib's own, it keeps names that start with "_"."""
     handles: dict[str, Any] = {}
     for panel in axes:
-        for artist in (*panel.containers, *panel.lines, *panel.collections):
+        artists: list[Any] = [*panel.containers, *panel.lines, *panel.collections]
+        for artist in artists:
             label = str(artist.get_label() or "_nolegend_")
             if not label.startswith(("_child", "_nolegend_", "_container")):
                 handles.setdefault(label, artist)

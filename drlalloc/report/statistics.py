@@ -1,10 +1,26 @@
 """Means with 95% Student t intervals, and paired differences."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from drlalloc.report.claims import interval_text
+
 _NOT_SCENARIO = ("policy", "train_seed", "run", "value")
+
+
+class Estimate(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+    def text(self, form: str) -> str:
+        return interval_text(self.mean, self.low, self.high, form)
+
+
+UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 
 def summarise(runs: pd.DataFrame, baseline: str | None = None) -> pd.DataFrame:
@@ -36,6 +52,18 @@ def paired(runs: pd.DataFrame, baseline: str) -> pd.DataFrame:
     half = half.mask(is_baseline & half.notna(), 0.0)
     table = table.assign(diff_low=table["diff"] - half, diff_high=table["diff"] + half)
     return table.drop(columns=["mean", "ci_low", "ci_high"])
+
+
+def ratio_of_means(runs: pd.DataFrame, policy: str, baseline: str) -> Estimate:
+    """For one scenario and metric. By the delta method, the error of r is that of policy − r·baseline, rescaled."""
+    means = runs.groupby("policy")["value"].mean()
+    if policy not in means or not means.get(baseline):
+        return UNKNOWN
+    ratio = means[policy] / means[baseline]
+    scaled = runs.assign(value=runs["value"].where(runs["policy"] == policy, ratio * runs["value"]))
+    residual = paired(scaled, baseline).set_index("policy").loc[policy]
+    half = (residual["diff_high"] - residual["diff"]) / abs(means[baseline])
+    return Estimate(ratio, ratio - half, ratio + half)
 
 
 def _scenario(runs: pd.DataFrame) -> list[str]:

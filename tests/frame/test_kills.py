@@ -13,7 +13,10 @@ import pytest
 from distributed import LocalCluster
 
 # Short slices, so that a small run writes many checkpoints.
-PROGRAM = "from drlalloc.experiment import runner; runner.SLICE_SECONDS = 0.05; from drlalloc.cli.main import main; main()"
+PROGRAM = (
+    "from drlalloc.experiment import runner; runner.SLICE_SECONDS = 0.05; "
+    "from drlalloc.cli.main import main; main()"
+)
 TRAIN = ["train", "--dcs", "3", "--load", "20", "--iterations", "150", "--set=nes.population=10"]
 SWEEP = ["sweep", "--policy", "tetris", "--load", "50:340:10", "--runs", "5"]
 

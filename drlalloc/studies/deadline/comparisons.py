@@ -1,23 +1,12 @@
 """Comparisons of two policies on the same episodes, from the runs of one scenario."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import pandas as pd
 
-from drlalloc.report.claims import interval_text
-from drlalloc.report.statistics import paired, summarise
+from drlalloc.report.statistics import Estimate, paired, ratio_of_means, summarise
 
 SCENARIO = ("part", "workload", "source", "gap", "cluster", "jobs")
-
-
-class Estimate(NamedTuple):
-    mean: float
-    low: float
-    high: float
-
-    def text(self, form: str) -> str:
-        return interval_text(self.mean, self.low, self.high, form)
 
 
 def by_scenario(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -45,15 +34,7 @@ def difference(runs: pd.DataFrame, policy: str, baseline: str, metric: str) -> E
 
 
 def ratio(runs: pd.DataFrame, policy: str, baseline: str, metric: str) -> Estimate:
-    """The ratio r of the means. By the delta method, its error is that of policy − r·baseline, rescaled."""
-    rows = _rows(runs, metric, policy, baseline)
-    means = rows.groupby("policy")["value"].mean()
-    if means[baseline] == 0:
-        return Estimate(*[float("nan")] * 3)
-    r = means[policy] / means[baseline]
-    scaled = rows.assign(value=rows["value"].where(rows["policy"] == policy, r * rows["value"]))
-    half = difference(scaled, policy, baseline, metric).high / means[baseline]
-    return Estimate(r, r - half, r + half)
+    return ratio_of_means(_rows(runs, metric, policy, baseline), policy, baseline)
 
 
 def wins(runs: pd.DataFrame, policy: str, baseline: str) -> pd.DataFrame:

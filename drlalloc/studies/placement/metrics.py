@@ -55,7 +55,8 @@ def decisions_after(events: Events, stream: Stream) -> np.ndarray:
     )
     jobs = len(stream.arrival)
     share: np.ndarray = (jobs - earlier_arrivals) * (1 / (jobs - stream.warmup))
-    return np.minimum(share, 1, out=share)
+    np.minimum(share, 1, out=share)
+    return share
 
 
 def _levels(shares: Array) -> list[Array]:

@@ -127,11 +127,13 @@ def apply(free: Array, dc: Array, change: Array) -> Array:
 
 def pick(array: Array, index: Array, axis: int = 0) -> Array:
     """`array[index]` without the handling of negative indices, which shows in a loop this tight."""
-    return lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
+    picked: Array = lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
+    return picked
 
 
 def put(array: Array, index: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+    updated: Array = lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+    return updated
 
 
 def _first(marked: Array) -> Array:

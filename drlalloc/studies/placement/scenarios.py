@@ -45,7 +45,12 @@ def plan_points(settings: PlacementSettings, context: Context) -> tuple[Workload
     points = []
     for cluster in clusters:
         check_sizes(workload.name, source, cluster)
-        keys = {"workload": workload.name, "split": source.split, "cluster": cluster.name, "dcs": cluster.dcs}
+        keys: dict[str, str | float | None] = {
+            "workload": workload.name,
+            "split": source.split,
+            "cluster": cluster.name,
+            "dcs": cluster.dcs,
+        }
         common = (cluster, source, mix, settings.seed)
         if is_replay:
             for scale in dict.fromkeys(settings.scale or [None]):

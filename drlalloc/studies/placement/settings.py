@@ -46,13 +46,13 @@ class NesSettings(Section):
 
 
 class A2cSettings(Section):
-    environments: int = Field(8, ge=1, le=1024)
+    environments: int = Field(default=8, ge=1, le=1024)
     rollout: Count = 50  # decisions between updates
     learning_rate: Positive = 0.003
     decay_iterations: Count = 300  # the learning rate and the entropy bonus fall over this many
-    discount: float = Field(0.95, ge=0, lt=1)
-    trace: float = Field(0.5, ge=0, le=1)  # λ
-    entropy: float = Field(0.01, ge=0)
+    discount: float = Field(default=0.95, ge=0, lt=1)
+    trace: float = Field(default=0.5, ge=0, le=1)  # λ
+    entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
 
     @model_validator(mode="after")
@@ -80,8 +80,8 @@ class Budget(Section):
 
 
 class GoogleSettings(Section):
-    train_parts: Indices = Field(TRAIN_PARTS, min_length=1)  # the last fifth validates
-    test_parts: Indices = Field(TEST_PARTS, min_length=1)
+    train_parts: Indices = Field(default=TRAIN_PARTS, min_length=1)  # the last fifth validates
+    test_parts: Indices = Field(default=TEST_PARTS, min_length=1)
     multipliers: tuple[Positive, Positive, Positive] = (4, 4, 100)  # raw requests to shares of a paper DC
 
     @model_validator(mode="after")
@@ -99,15 +99,15 @@ class PlacementSettings(Settings):
     scale: Positives | None = None
     erlangs_per_load: Positive = 1
     split: Split | None = None
-    jobs: int | None = Field(None, ge=1, le=MAX_JOBS)
-    warmup: int | None = Field(None, ge=0, le=MAX_JOBS)
+    jobs: int | None = Field(default=None, ge=1, le=MAX_JOBS)
+    warmup: int | None = Field(default=None, ge=0, le=MAX_JOBS)
     google: GoogleSettings = GoogleSettings()
 
     dcs: Counts | None = None
     capacity: Capacity | None = None
     total_capacity: Capacity | None = None
     cluster: str | None = None
-    resources: Names | None = Field(None, min_length=1)
+    resources: Names | None = Field(default=None, min_length=1)
 
     algo: Algorithm = "nes"
     network: Literal["shared", "dense"] = "shared"
@@ -115,12 +115,12 @@ class PlacementSettings(Settings):
     budget: Budget = Budget()
     # Where an experiment trains its own policies, `load` and `dcs` are the test's and these the training's.
     train_load: Positives | None = None
-    train_dcs: int | None = Field(None, ge=1, le=MAX_DCS)
+    train_dcs: int | None = Field(default=None, ge=1, le=MAX_DCS)
     nes: NesSettings = NesSettings()
     a2c: A2cSettings = A2cSettings()
     headroom: HeadroomSettings = HeadroomSettings()
 
-    target_blocking: float = Field(0.01, ge=0, lt=1)
+    target_blocking: float = Field(default=0.01, ge=0, lt=1)
     mrbi_min: bool = False  # also measure the least balanced DC, and judge claim 4 on it
     timing: bool = False  # measure decision times at the first point
     claims: bool = False  # judge the paper's claims in the report

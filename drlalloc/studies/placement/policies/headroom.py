@@ -166,7 +166,8 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
     )
     prior = jnp.array([0.5, 0, 0, 0.5, 0, 0])[:, None]
     weights = settle(
-        (prior + Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)) * memory.frequencies
+        (prior + jnp.asarray(Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)))
+        * memory.frequencies
     )
     room_lost = _total(_worth(before, weights) - _worth(after, weights))
 
@@ -198,7 +199,8 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
 
 
 def _largest(rows: Array) -> Array:
-    return reduce(lambda a, b: jnp.where(a > b, a, b), list(rows))
+    largest: Array = reduce(lambda a, b: jnp.where(a > b, a, b), list(rows))
+    return largest
 
 
 HEADROOM = Policy(_score, _first_memory, _remember, needs_fitting=1)

@@ -101,7 +101,8 @@ def fgd(obs: Observation) -> Array:
         misses = reduce(
             jnp.logical_or, [size[:, None] > room for size, room in zip(sizes, free, strict=True)]
         )
-        return (shares * scarcest).sum(axis=1) * (obs.frequencies @ misses.astype(jnp.float32))
+        chance: Array = obs.frequencies @ misses.astype(jnp.float32)
+        return (shares * scarcest).sum(axis=1) * chance
 
     rise = jnp.where(obs.fits, stranded(obs.share_after) - stranded(obs.free_share), jnp.inf)
     return jnp.where(rise <= rise.min() + _SLACK, best_fit(obs), -jnp.inf)

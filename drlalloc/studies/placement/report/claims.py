@@ -9,7 +9,7 @@ import pandas as pd
 
 from drlalloc.report.claims import Claim, interval_text
 from drlalloc.report.results import select
-from drlalloc.report.statistics import paired, summarise
+from drlalloc.report.statistics import Estimate, paired, summarise
 from drlalloc.studies.placement.policies.catalogue import PAPER_HEURISTICS, PAPER_POLICIES
 from drlalloc.studies.placement.report.series import MARKED_DCS, Series
 from drlalloc.studies.placement.training.task import reading
@@ -102,13 +102,17 @@ def _dc_claims(series: Series) -> Iterator[Row]:
     if len(counts) > 1:
         # The streams are the same for every count, so counts pair up as policies do.
         own = select(series.runs, policy=_OURS, metric="blocking")
-        by_count = own.assign(policy=own["dcs"])[["policy", "train_seed", "run", "metric", "value"]]
+        by_count = own.assign(policy=own["dcs"].astype(str))[
+            ["policy", "train_seed", "run", "metric", "value"]
+        ]
 
         def change(fewer: int, more: int) -> pd.Series:
-            return select(paired(by_count, fewer), policy=more).iloc[0][["diff", "diff_low", "diff_high"]]
+            return select(paired(by_count, str(fewer)), policy=str(more)).iloc[0][
+                ["diff", "diff_low", "diff_high"]
+            ]
 
         holds = {f"{a} to {b} DCs": bool(change(a, b)["diff_high"] < 0) for a, b in pairwise(counts)}
-        ours = f"{interval_text(*change(counts[0], counts[-1]), '+.1%')} from {counts[0]} to {counts[-1]} DCs"
+        ours = f"{Estimate(*change(counts[0], counts[-1])).text('+.1%')} from {counts[0]} to {counts[-1]} DCs"
         depends_on = "total capacity is fixed; the paper's text also argues the reverse"
         yield "7", "Blocking falls as DCs are added", "falls", Finding(ours, holds), depends_on
 
@@ -127,7 +131,7 @@ def _beats(series: Series, metric: str, rivals: Sequence[str], factor: float = 1
     weakest = table.loc[table["diff"].idxmin()]
     there = select(series.metric(metric), **{series.x: weakest[series.x]}).set_index("policy")
     ours, theirs = (
-        interval_text(*there.loc[name, ["mean", "ci_low", "ci_high"]], form)
+        Estimate(*there.loc[name, ["mean", "ci_low", "ci_high"]]).text(form)
         for name in (_OURS, weakest["rival"])
     )
     return Finding(
@@ -138,7 +142,7 @@ def _beats(series: Series, metric: str, rivals: Sequence[str], factor: float = 1
 def _under(series: Series, limit: float) -> Finding:
     own = select(series.metric("blocking"), policy=_OURS).set_index(series.x).sort_index()
     worst = own["mean"].idxmax()
-    ours = f"{interval_text(*own.loc[worst, ['mean', 'ci_low', 'ci_high']], '.1%')} at {series.name(worst)}"
+    ours = f"{Estimate(*own.loc[worst, ['mean', 'ci_low', 'ci_high']]).text('.1%')} at {series.name(worst)}"
     holds = {series.name(x): bool(top <= limit) for x, top in own["ci_high"].items()}
     return Finding(ours, holds, _barred(series, pd.Series(limit, own.index)))
 

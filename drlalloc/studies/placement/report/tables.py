@@ -6,7 +6,7 @@ import pandas as pd
 
 from drlalloc.report.claims import interval_text
 from drlalloc.report.results import select
-from drlalloc.report.statistics import summarise
+from drlalloc.report.statistics import Estimate, summarise
 from drlalloc.studies.placement.report.figures import label
 from drlalloc.studies.placement.report.series import MARKED_DCS, Series
 
@@ -23,7 +23,7 @@ def metric_table(series: Sequence[Series], metric: str, form: str, paired: bool 
         for policy, own in one.metric(metric).sort_values(one.x, kind="stable").groupby("policy", sort=False):
             own = own[own[one.x].isin(shown)]
             cells = {
-                one.name(x): interval_text(*rest, form) for x, *rest in own[[one.x, *estimate]].to_numpy()
+                one.name(x): Estimate(*rest).text(form) for x, *rest in own[[one.x, *estimate]].to_numpy()
             }
             rows.append({"scenario": one.title, "policy": label(policy), **cells})
     return pd.DataFrame(rows)
@@ -41,7 +41,11 @@ def planner_table(series: Sequence[Series]) -> pd.DataFrame:
             # Dividing one total among more DCs makes nothing easier, so there each count stands alone.
             if not (one.x == "dcs" and one.settings.total_capacity):
                 meets = meets.cummin()
-            row = {"scenario": one.title, "policy": label(policy), "question": _QUESTIONS[one.x]}
+            row: dict[str, object] = {
+                "scenario": one.title,
+                "policy": label(policy),
+                "question": _QUESTIONS[one.x],
+            }
             row |= {"target": f"{100 * target:g}%", "answer": None, "blocking there": ""}
             if not meets.any():
                 rows.append(row | {"remark": "no tested point meets the target"})

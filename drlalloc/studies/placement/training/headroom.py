@@ -54,7 +54,7 @@ class HeadroomLearner:
             weights = stream.duration * cluster.largest_share(source.sizes)[stream.kind]
 
         def measure(placed: np.ndarray, trail: Trail) -> np.ndarray:
-            return -np.nan_to_num(metrics.blocking(placed < 0, stream, weights))
+            return np.asarray(-np.nan_to_num(metrics.blocking(placed < 0, stream, weights)))
 
         run = build_world(cluster, units, self._task.mix), units.sizes[stream.kind], order_events(stream)
         state, fitness = self._evolution.step(

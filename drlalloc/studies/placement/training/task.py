@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drlalloc.experiment.study import Fit
+from drlalloc.experiment.study import Fit, Keys
 from drlalloc.messages import InputError
 from drlalloc.studies.placement.cluster import Cluster
 from drlalloc.studies.placement.settings import A2cSettings, HeadroomSettings, NesSettings, PlacementSettings
@@ -49,7 +49,12 @@ def training_fit(
     task = TrainingTask(cluster, *sources, workload.training_mix(), erlangs, seed, network, own)
     name = policy_name(algo, settings)
     label = "file" if workload.is_file else workload.name
-    keys = {"policy": name, "train_seed": seed, "workload": workload.name, "reading": reading(settings, algo)}
+    keys: Keys = {
+        "policy": name,
+        "train_seed": seed,
+        "workload": workload.name,
+        "reading": reading(settings, algo),
+    }
     info = {
         "algo": algo,
         "network": network,

@@ -56,7 +56,9 @@ def _remixed(
     source = task.train
     counts = np.bincount(source.kind)
     mean_life = np.bincount(source.kind, source.relative_duration) / counts
-    chance = counts ** random.uniform(0.3, 1) * random.lognormal(0, random.uniform(0, _POPULARITY_SPREAD), len(counts))
+    chance = counts ** random.uniform(0.3, 1) * random.lognormal(
+        0, random.uniform(0, _POPULARITY_SPREAD), len(counts)
+    )
     chance /= chance.sum()
     life = mean_life.clip(*_LIFE_RANGE) ** random.uniform(0, 1)
     life /= chance @ life
