@@ -116,8 +116,12 @@ def _paragraphs(text: str) -> str:
 
 
 def _figure(figure: "Figure", name: str, folder: Path, description: str) -> str:
-    png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=110)
+    from PIL import Image
+
+    drawn, png, pdf = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    figure.savefig(drawn, format="png", dpi=110)
+    # 256 colours are plenty for a plot, and make the page a third of the size.
+    Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(png, "png", optimize=True)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     write_atomic(folder / "figures" / f"{name}.png", png.getvalue())
     write_atomic(folder / "figures" / f"{name}.pdf", pdf.getvalue())
