@@ -121,7 +121,7 @@ def _figure(figure: "Figure", name: str, folder: Path, description: str) -> str:
     drawn, png, pdf = io.BytesIO(), io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png", dpi=110)
     # 256 colours are plenty for a plot, and make the page a third of the size.
-    Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(png, "png", optimize=True)
+    Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(png, "png", optimize=True)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     write_atomic(folder / "figures" / f"{name}.png", png.getvalue())
     write_atomic(folder / "figures" / f"{name}.pdf", pdf.getvalue())

@@ -47,7 +47,7 @@ def verdicts(series, times=None, timings=None):
 def test_a_clear_win_reproduces_every_claim():
     found = verdicts(made_up(lambda policy, load: STAR if policy == "nesrl" else RIVAL))
     assert {number: claim.verdict for number, claim in found.items()} == dict.fromkeys(
-        ["1", "3a", "3b", "4a", "4b", "5a", "5b", "5c"], REPRODUCED
+        ["1", "3a", "3b", "4a", "4b", "4c", "5a", "5b", "5c"], REPRODUCED
     )
 
 
@@ -67,7 +67,7 @@ def test_a_lead_inside_the_noise_is_no_win():
 
 def test_bounds_rule_claims_out():
     found = verdicts(made_up(lambda policy, load: RIVAL | {"mrbi": 0.5}, bound=0.25))
-    assert [number for number, claim in found.items() if claim.verdict == RULED_OUT] == ["4b", "5b", "5c"]
+    assert [number for number, claim in found.items() if claim.verdict == RULED_OUT] == ["4c", "5b", "5c"]
 
 
 @pytest.mark.parametrize(("slope", "verdict"), [(-0.002, REPRODUCED), (0.002, NOT_REPRODUCED)])

@@ -62,12 +62,19 @@ def _load_claims(series: Series, times: pd.DataFrame | None, timings: pd.DataFra
     found = _beats(series, "mu", PAPER_HEURISTICS)
     yield "3a", "MU is above every heuristic's", "highest", found, f"MU is the mean over DCs; {unit}"
     yield "3b", "MU is 20% above A2C's", "1.2×", _beats(series, "mu", ["a2c"], 1.2), f"{learner}; tuned A2C"
-    yield "4a", "MRBI is the highest", "highest", _beats(series, balance, _RIVALS), f"{over_dcs}; {learner}"
+    for number, whose, rivals in (("4a", "every heuristic's", PAPER_HEURISTICS), ("4b", "A2C's", ("a2c",))):
+        yield (
+            number,
+            f"MRBI is above {whose}",
+            "highest",
+            _beats(series, balance, rivals),
+            f"{over_dcs}; {learner}",
+        )
     if series.workload == "ec2":
         tetris = select(series.metric(balance), policy="tetris")
         over_one = tetris[series.x][4 * tetris["ci_low"] > 1]  # the index is at most 1
         found = replace(_beats(series, balance, ["tetris"], 4), ruled_out=list(map(series.name, over_one)))
-        yield "4b", "MRBI is over 4× Tetris's", "> 4×", found, over_dcs
+        yield "4c", "MRBI is over 4× Tetris's", "> 4×", found, over_dcs
 
     found = _beats(series, "blocking", _RIVALS)
     yield "5a", "Blocking is the lowest", "lowest", found, f"{unit}; {learner}"
