@@ -60,6 +60,8 @@ class Policy:
     score: Callable[[Any, Any, Observation], Array]  # (params, memory, obs) -> [dcs]
     first_memory: Callable[[World], Any] = lambda world: ()
     remember: Callable[[Any, Observation, Array], Any] = lambda memory, obs, dc: memory
+    # Told of each departure: the job's demand, and whether it had been placed. Never its duration.
+    release: Callable[[Any, Array, Array], Any] = lambda memory, demand, was_running: memory
     # Not worth scoring unless at least this many DCs fit. 2 suits a costly policy that never refuses.
     needs_fitting: int = 0
     may_give_nan: bool = False

@@ -82,8 +82,11 @@ def play(
             obs = observe(world, free, size, seat.last_dc, jax.random.fold_in(key, job))
             return decide(policy, params, seat, obs)
 
+        def leave() -> tuple[Array, Seat]:
+            return held, seat._replace(memory=policy.release(seat.memory, size * world.unit, held >= 0))
+
         # `placed` stays outside the branch, or it would be copied at every event.
-        dc, seat = lax.cond(leaving, lambda: (held, seat), arrive)
+        dc, seat = lax.cond(leaving, leave, arrive)
         change = jnp.where(dc < 0, 0, jnp.where(leaving, size, -size))
         free = apply(free, dc, change)
         column = jnp.maximum(dc, 0)

@@ -1,39 +1,30 @@
 """`headroom`: place a job where it costs future jobs the least room, or refuse it if it costs too much.
 
 The policy remembers the commonest recent job sizes. A DC is worth a weighted count of how many of each
-still fit in it, and a placement costs the fall in that worth. Each resource also has a price. Two small
-networks set the weights and the prices from how scarce things are. Both are shared across DCs, sizes and
-resources, so the policy is symmetric in all three and needs no fixed number of any.
+still fit in it, and a placement costs the fall in that worth. Each resource also has a price. Both are
+paid for as long as jobs of that size tend to stay. Two small networks set the weights and the prices from how
+scarce things are. They are shared across DCs, sizes and resources, so the policy is symmetric in all three
+and needs no fixed number of any.
 """
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from drlalloc.studies.placement.observation import Observation
-from drlalloc.studies.placement.policies.lanes import LANES, fill_lanes, settle
-from drlalloc.studies.placement.rules import Policy, World
+from drlalloc.studies.placement.policies import recent
+from drlalloc.studies.placement.policies.lanes import LANES, fill_lanes, settle, total
+from drlalloc.studies.placement.rules import Policy
 
-_HORIZON = 500  # arrivals that the running means reach back
-_PRIOR_ARRIVALS = 30  # the weight of the training mix at the start
 _HIDDEN = 16
 _SIZE_FEATURES, _ROOM_TERMS = 12, 6
 _RESOURCE_FEATURES, _PRICE_TERMS = 8, 3
 _TINY = 1e-6
-
-
-class Memory(NamedTuple):
-    sizes: Array  # [resources, slots] common recent sizes, in the user's units
-    frequencies: Array  # [slots]
-    offered: Array  # [resources] running mean demand
-    accepted: Array  # [resources] the same with lost jobs as zero
-    used: Array  # [resources] running mean share of the cluster in use
-    arrivals: Array
 
 
 class Head(nn.Module):
@@ -58,43 +49,6 @@ def first_params(key: np.ndarray) -> Any:
         "room": Head(_ROOM_TERMS).init(room_key, jnp.zeros((_SIZE_FEATURES, 1)))["params"],
         "price": Head(_PRICE_TERMS).init(price_key, jnp.zeros((_RESOURCE_FEATURES, 1)))["params"],
     }
-
-
-def _first_memory(world: World) -> Memory:
-    sizes, frequencies = fill_lanes(world.sizes[:LANES].T), fill_lanes(world.frequencies[:LANES])
-    mean = world.frequencies @ world.sizes
-    return Memory(sizes, frequencies / frequencies.sum(), mean, mean, jnp.zeros_like(mean), jnp.float32(0))
-
-
-def _remember(memory: Memory, obs: Observation, dc: Array) -> Memory:
-    rate = jnp.maximum(1 / (memory.arrivals + _PRIOR_ARRIVALS), 1 / _HORIZON)
-    # A new size takes over the rarest slot and its frequency (the space-saving rule of Metwally et al. 2005).
-    differs = jnp.abs(memory.sizes - obs.demand[:, None]) > 1e-5 * obs.demand[:, None]
-    # Frequencies order as their bits do, which leaves the lowest bits for the slot's index.
-    rarity = jnp.where(
-        reduce(jnp.logical_or, list(differs)), lax.bitcast_convert_type(memory.frequencies, jnp.int32), -LANES
-    )
-    rank = settle((rarity & -LANES) | jnp.arange(LANES))
-    slot = rank == rank.min()
-    used = 1 - _total(obs.free.T) / _total(obs.capacity.T)
-
-    def blend(old: Array, new: Array) -> Array:
-        return old + rate * (new - old)
-
-    return Memory(
-        jnp.where(slot, obs.demand[:, None], memory.sizes),
-        blend(memory.frequencies, slot),
-        blend(memory.offered, obs.demand),
-        blend(memory.accepted, obs.demand * (dc >= 0)),
-        # Faster, so that the estimate of the load soon forgets an empty start.
-        memory.used + jnp.minimum(3 * rate, 1) * (used - memory.used),
-        jnp.minimum(memory.arrivals + 1, _HORIZON),
-    )
-
-
-def _total(rows: Array) -> Array:
-    """The sum along the last axis. As a product it is vectorised, and as a reduction it is not."""
-    return settle(rows) @ jnp.ones(rows.shape[-1], jnp.float32)
 
 
 def _squash(ratio: Array) -> Array:
@@ -123,22 +77,23 @@ def _rows(features: list[Array]) -> Array:
     return settle(jnp.stack([settle(jnp.broadcast_to(row, (LANES,))) for row in features]))
 
 
-def _score(params: Any, memory: Memory, obs: Observation) -> Array:
+def _score(params: Any, memory: recent.Recent, obs: Observation) -> Array:
     dcs, resources = obs.free.shape
-    total, free = _total(obs.capacity.T), _total(obs.free.T)
-    free_share = free / total
-    typical = memory.offered + _TINY * total
+    capacity, free = total(obs.capacity.T), total(obs.free.T)
+    free_share = free / capacity
+    typical = memory.offered + _TINY * capacity
     # Little's law: what the cluster would hold if it lost nothing, as a share of its capacity.
     pressure = settle(memory.used * (typical / (memory.accepted + 0.05 * typical)) * 1.05)
     scarcity = (pressure + 0.01) ** 4
     scarcity = settle(scarcity / scarcity.sum())
 
-    # A size's cost is its demand for the scarce resources, in typical jobs.
+    # A size's cost is its demand for the scarce resources times its stay, in typical jobs.
+    stay = recent.stay_of(memory, obs.demand)
     rate = settle(scarcity / typical)
-    cost = settle(rate @ memory.sizes)
-    own_cost = (rate * obs.demand).sum()
-    work = memory.frequencies * memory.sizes
-    work = settle(work * settle(pressure / (_total(work) + _TINY * total))[:, None])
+    cost = settle(rate @ memory.sizes * memory.stays)
+    own_cost = stay * (rate * obs.demand).sum()
+    work = memory.frequencies * memory.stays * memory.sizes
+    work = settle(work * settle(pressure / (total(work) + _TINY * capacity))[:, None])
     # The pressure from sizes that cost no more than this one: above 1, even they would not all fit.
     rival_pressure = _largest(work @ settle((cost[:, None] <= cost).astype(jnp.float32)))
     own_pressure = work @ settle((cost <= own_cost * (1 + 1e-4)).astype(jnp.float32))
@@ -147,7 +102,7 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
     before = _copies(settle(obs.free.T), per_unit)
     after = _copies(settle(jnp.where(obs.share_after > 0, obs.share_after * obs.capacity, 0).T), per_unit)
     vacancies = jnp.ones(dcs, jnp.float32) @ settle(jnp.floor(before))
-    dc_share = settle(_largest(memory.sizes * settle(dcs / total)[:, None]))
+    dc_share = settle(_largest(memory.sizes * settle(dcs / capacity)[:, None]))
     size_features = _rows(
         [
             jnp.float32(1),
@@ -169,14 +124,14 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
         (prior + jnp.asarray(Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)))
         * memory.frequencies
     )
-    room_lost = _total(_worth(before, weights) - _worth(after, weights))
+    room_lost = total(_worth(before, weights) - _worth(after, weights))
 
-    relative = obs.demand / typical
+    relative = stay * obs.demand / typical
     resource_features = fill_lanes(
         settle(
             jnp.stack(
                 [
-                    jnp.ones_like(total),
+                    jnp.ones_like(capacity),
                     _squash(relative),
                     2 * _squash(pressure),
                     2 * _squash(own_pressure),
@@ -194,7 +149,9 @@ def _score(params: Any, memory: Memory, obs: Observation) -> Array:
     # What is left of each resource matters by itself too: stranding the last of it, or spreading it evenly.
     now, left = fill_lanes(obs.free_share.T), fill_lanes(jnp.where(obs.share_after > 0, obs.share_after, 0).T)
     shape = settle(bend[:, None] * (now**2 - left**2) + corner[:, None] * (jnp.sqrt(now) - jnp.sqrt(left)))
-    gain = settle(1 - (price * relative).sum()) - room_lost - 0.5 * reduce(jnp.add, list(shape))[:dcs]
+    gain = settle(1 - (price * relative).sum()) - stay * (
+        room_lost + 0.5 * reduce(jnp.add, list(shape))[:dcs]
+    )
     return jnp.where(gain > 0, gain, -jnp.inf)
 
 
@@ -203,4 +160,4 @@ def _largest(rows: Array) -> Array:
     return largest
 
 
-HEADROOM = Policy(_score, _first_memory, _remember, needs_fitting=1)
+HEADROOM = Policy(_score, recent.first_memory, recent.remember, recent.release, needs_fitting=1)

@@ -24,6 +24,11 @@ def settle(array: Array) -> Array:
     return settled
 
 
+def total(rows: Array) -> Array:
+    """The sum along the last axis. As a product it is vectorised, and as a reduction it is not."""
+    return settle(rows) @ jnp.ones(rows.shape[-1], jnp.float32)
+
+
 @jax.custom_jvp
 def elu(values: Array) -> Array:
     """ELU with its own exponential, which makes the shared network three times as fast as XLA's does."""

@@ -15,6 +15,8 @@ _RESIZED_EPISODES = 0.25
 _DC_SIZES = (0.55, 1.4)
 _REMIXED_JOBS = 4000
 _POPULARITY_SPREAD = 4  # in the logarithm
+_LIFE_SPREAD = 1.0  # in the logarithm
+_EXTRA_LOAD = 1.7  # another mix may press harder than the training mix does
 _LIFE_RANGE = (0.2, 5)  # of a size's mean duration, over the mean of all
 
 
@@ -61,13 +63,14 @@ def _remixed(
     )
     chance /= chance.sum()
     life = mean_life.clip(*_LIFE_RANGE) ** random.uniform(0, 1)
+    life *= random.lognormal(0, random.uniform(0, _LIFE_SPREAD), len(counts))
     life /= chance @ life
 
     shares = source.sizes * task.cluster.holds(source.sizes)[:, None] / task.cluster.capacity.sum(axis=0)
     pressure_before, pressure_now = (counts * mean_life / counts.sum()) @ shares, (chance * life) @ shares
     if pressure_now.any():
         erlangs *= pressure_before.max() / pressure_now.max()
-    erlangs = min(erlangs, jobs / 2)
+    erlangs = min(erlangs * _EXTRA_LOAD ** random.random(), jobs / 2)
 
     remix = replace(source, kind=random.choice(len(counts), _REMIXED_JOBS, p=chance), duration=None)
     stream = Arrivals(remix).draw(random, erlangs, warmup, jobs - warmup)
