@@ -9,6 +9,7 @@ from drlalloc.experiment.study import Context
 from drlalloc.learn.actor_critic import lambda_returns
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
+from drlalloc.studies.placement.training.variety import scaled_down
 from tests.placement.cases import files
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -119,3 +120,9 @@ def test_the_shipped_learners_earn_their_keep_on_test_streams():
     assert reward["nesrl"] > reward["tetris"]
     assert reward["a2c"] >= reward["tetris"] - 0.3
     assert blocking.idxmin() == "headroom"
+
+
+def test_headroom_trains_on_a_sample_of_a_large_cluster(tmp_path):
+    settings = PlacementSettings(algo="headroom", dcs=160, load=[500, 3000])
+    small = scaled_down(STUDY.training(settings, Context("train", tmp_path)).args, 1000)
+    assert (small.cluster.dcs, small.erlangs) == (16, (50, 300))

@@ -7,11 +7,15 @@ import pytest
 from drlalloc.experiment.policy_folder import shipped_policy
 from drlalloc.studies.placement.accounting import count_in_units
 from drlalloc.studies.placement.cluster import Cluster
+from drlalloc.studies.placement.events import order_events
+from drlalloc.studies.placement.policies import networks, recent
 from drlalloc.studies.placement.policies.build import build_policy, heuristic
 from drlalloc.studies.placement.policies.catalogue import Choice
-from drlalloc.studies.placement.rules import build_world, choose, decide, first_seat, observe
+from drlalloc.studies.placement.policies.lanes import elu
+from drlalloc.studies.placement.rules import Policy, build_world, choose, decide, first_seat, observe
+from drlalloc.studies.placement.simulator import simulate
 from drlalloc.studies.placement.workloads import SizeMix
-from tests.placement.cases import bench, random_case, replay
+from tests.placement.cases import bench, files, random_case, replay
 
 KEY = np.zeros(2, np.uint32)
 
@@ -139,3 +143,33 @@ def test_headroom_treats_dcs_alike():
         return decide(policy, params, seat, observe(world, free, ready.units.sizes[1], np.int32(-1), KEY))[0]
 
     assert order[choice(free[:, order])] == choice(free) >= 0
+
+
+@pytest.mark.parametrize(("long_stay", "expected"), [(5, [1 / 3, 5 / 3]), (1, [1, 1])])
+def test_headroom_infers_how_long_each_size_stays(tmp_path, long_stay, expected):
+    jobs = [(0, 1, 1), (1, long_stay, 2)]
+    ready = bench(**files(tmp_path, [[1000]], jobs), load=30, split="all", warmup=0, jobs=4000)
+    watcher = Policy(
+        lambda params, memory, obs: obs.fits, recent.first_memory, recent.remember, recent.release
+    )
+    stream = ready.stream(0)
+    ((_, state, _),) = simulate(
+        watcher, ready.world, {}, ready.units.sizes[stream.kind], order_events(stream), KEY
+    )
+    assert list(state.seat.memory.stays[:2]) == pytest.approx(expected, rel=0.12)
+
+
+def test_the_fast_networks_equal_the_flax_ones():
+    ready, random = bench(), np.random.default_rng(0)
+    free = (np.asarray(ready.world.capacity) * random.random((3, 15))).astype(np.int32)
+    obs = observe(ready.world, free, ready.units.sizes[1], np.int32(-1), KEY)
+    for name in ("shared", "dense"):
+        params, policy = networks.first_params(name, KEY, 15, 3), networks.network_policy(name, (0, 1, 2))
+        expected = networks.scores(name, params, obs.free_share, obs.demand_share)
+        np.testing.assert_allclose(policy.score(policy.prepare(params), (), obs), expected, atol=1e-5)
+
+
+def test_our_elu_and_its_slope_equal_jaxs():
+    values = np.linspace(-30, 5, 1001, dtype=np.float32)
+    for transform in (lambda function: function, lambda function: jax.vmap(jax.grad(function))):
+        np.testing.assert_allclose(transform(elu)(values), transform(jax.nn.elu)(values), atol=1e-6)
