@@ -3,10 +3,11 @@
 import importlib
 import sys
 
-from drlalloc.learn.cores import configure_backend
+from drlalloc.learn.cores import configure_backend, run_jax_inline
 
 if __name__ == "__main__":
     configure_backend()
+    run_jax_inline()
     for name in sys.argv[1:] or ("sweeps", "training", "scaling", "commands"):
         benchmark = importlib.import_module(f"benchmarks.{name}")
         print(benchmark.__doc__, flush=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from drlalloc.experiment.study import Fit, Trained, resolve
 from drlalloc.learn.checkpoint import Checkpoint
-from drlalloc.learn.cores import THREADS
+from drlalloc.learn.cores import THREADS, run_jax_inline
 from drlalloc.messages import collect_notes
 
 Tables = dict[str, pd.DataFrame]
@@ -23,6 +23,7 @@ _lock = threading.Lock()
 def train_slice(
     fit: Fit, digest: str, start: Checkpoint, seconds: float, threads: int
 ) -> tuple[Checkpoint, list[str]]:
+    run_jax_inline()
     from drlalloc.learn.loop import advance
 
     THREADS.set(threads)
@@ -36,6 +37,7 @@ def train_slice(
 
 
 def run_cell(function: str, args: Any, fits: Mapping[str, Trained], threads: int) -> Tables:
+    run_jax_inline()
     THREADS.set(threads)
     with collect_notes() as notes:
         tables: Tables = dict(resolve(function)(args, **fits))

@@ -3,9 +3,11 @@
 import ctypes
 import os
 import platform
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,7 +26,7 @@ def available_cores() -> int:
 
 def configure_backend() -> None:
     """Call before JAX is imported. The user's own environment variables win."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc" / "jax"
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc" / "jax"
     defaults = {
         # Hand-offs between threads cost more than they save in small steps, and reorder float sums.
         "PJRT_NPROC": "1",
@@ -36,14 +38,22 @@ def configure_backend() -> None:
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-        if os.access(cache, os.W_OK):
-            defaults["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            defaults["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     except OSError:
         pass  # a read-only home costs only the cache
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
     _keep_freed_memory()
+
+
+def run_jax_inline() -> None:
+    """Call before JAX first computes, or it queues every call on one thread. It ignores this variable."""
+    if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH") == "false":
+        import jax
+
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _keep_freed_memory() -> None:
@@ -59,5 +69,28 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     threads = min(THREADS.get(), len(items))
     if threads <= 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = function(item)
+        finally:
+            waiting.clear()  # after an error, the others stop too
+
+    # The caller works as well: waking a sleeping thread takes a good share of one generation.
+    others = [_pool(THREADS.get() - 1).submit(work) for _ in range(threads - 1)]
+    work()
+    for other in others:
+        if not other.cancel():
+            other.result()
+    return [results[index] for index in range(len(items))]
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads)
