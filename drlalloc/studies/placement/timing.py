@@ -1,6 +1,7 @@
 """Decision times for Table III: one decision a call, and inside the compiled simulation."""
 
 import time
+import timeit
 from functools import partial
 
 import jax
@@ -18,7 +19,7 @@ from drlalloc.studies.placement.scenario import Scenario
 from drlalloc.studies.placement.simulator import simulate
 
 _REPEATS = 7
-_CALLS = 300
+_CALLS = 1000
 
 
 def timing_cell(args: tuple[Choice, Scenario], trained: Trained | None = None) -> dict[str, pd.DataFrame]:
@@ -51,9 +52,7 @@ def timing_cell(args: tuple[Choice, Scenario], trained: Trained | None = None) -
 
     rows = []
     for metric, work in (("single", singly), ("batched", batched)):
-        work()
-        for repeat in range(_REPEATS):
-            began = time.process_time()
-            decisions = work()
-            rows.append((repeat, metric, 1e6 * (time.process_time() - began) / decisions))
+        decisions = work()
+        times = timeit.repeat(work, timer=time.process_time, repeat=_REPEATS, number=1)
+        rows += [(repeat, metric, 1e6 * seconds / decisions) for repeat, seconds in enumerate(times)]
     return {"timings": pd.DataFrame(rows, columns=["run", "metric", "value"])}
