@@ -9,6 +9,7 @@ from typing import Any
 from drlalloc.experiment.study import Context
 
 REPEATS = 5
+RATIO_REPEATS = 15
 NO_TRACES = Path("traces")
 SWEEP = Context("sweep", NO_TRACES)
 
@@ -19,7 +20,7 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def medians(rivals: Mapping[str, Callable[[], Any]], repeats: int = REPEATS) -> dict[str, float]:
+def medians(rivals: Mapping[str, Callable[[], Any]], repeats: int = RATIO_REPEATS) -> dict[str, float]:
     rounds = [{name: seconds(work) for name, work in rivals.items()} for _ in range(repeats)]
     return {name: statistics.median(times[name] for times in rounds) for name in rivals}
 

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from benchmarks.measure import SWEEP, medians, show
+from benchmarks.measure import REPEATS, SWEEP, medians, show
 from drlalloc.experiment.tasks import run_cell
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
@@ -22,5 +22,5 @@ def run() -> None:
         ("150 to 1,500 DCs", work(50_000, 150), work(50_000, 1500)),
     ):
         small(), large()
-        times = medians({"small": small, "large": large})
+        times = medians({"small": small, "large": large}, REPEATS)
         show(name, f"{times['large'] / times['small']:.1f}× the time")
