@@ -42,7 +42,9 @@ def first_memory(world: World) -> Recent:
 
 
 def _matches(memory: Recent, demand: Array) -> Array:
-    return reduce(jnp.logical_and, list(jnp.abs(memory.sizes - demand[:, None]) <= 1e-5 * demand[:, None]))
+    close = jnp.abs(memory.sizes - demand[:, None]) <= 1e-5 * demand[:, None]
+    matches: Array = reduce(jnp.logical_and, list(close))
+    return matches
 
 
 def stay_of(memory: Recent, demand: Array) -> Array:
