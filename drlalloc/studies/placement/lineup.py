@@ -6,7 +6,6 @@ from pathlib import Path
 
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
 from drlalloc.experiment.study import Context, Fit, Trained, resolve
-from drlalloc.learn.cores import run_jax_inline
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.placement.cluster import build_clusters
 from drlalloc.studies.placement.policies.catalogue import (
@@ -86,7 +85,6 @@ def _entrants(
         choice = (
             Choice(name, function=context.functions[name]) if name in context.functions else read_choice(name)
         )
-        run_jax_inline()
         resolve(f"{__package__}.policies.build:check_user_policy")(choice, scenario)
         yield Entrant(name, choice)
     elif name in ALGORITHM_OF and settings.train_seeds:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from drlalloc.experiment.study import Trained
+from drlalloc.learn.cores import run_jax_inline
 from drlalloc.messages import InputError
 from drlalloc.studies.placement.accounting import count_in_units
 from drlalloc.studies.placement.policies import heuristics
@@ -55,6 +56,7 @@ def build_policy(choice: Choice, scenario: Scenario, trained: Trained | None = N
 
 def check_user_policy(choice: Choice, scenario: Scenario) -> None:
     """Trace it once, so that a mistake is reported before any work is done."""
+    run_jax_inline()
     cluster, mix = scenario.cluster, scenario.mix
     world = build_world(cluster, count_in_units(cluster, np.zeros_like(mix.sizes)), mix)
     obs = jax.eval_shape(
