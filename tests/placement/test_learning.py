@@ -126,3 +126,11 @@ def test_headroom_trains_on_a_sample_of_a_large_cluster(tmp_path):
     settings = PlacementSettings(algo="headroom", dcs=160, load=[500, 3000])
     small = scaled_down(STUDY.training(settings, Context("train", tmp_path)).args, 1000)
     assert (small.cluster.dcs, small.erlangs) == (16, (50, 300))
+
+
+@pytest.mark.parametrize("load", [None, 12])
+def test_trunk_reservation_learns_to_refuse_a_size_that_hogs(tmp_path, load):
+    jobs = [(at, *((100, 8) if at % 10 == 0 else (8, 1))) for at in range(1000)]
+    found = drlalloc.evaluate(["trunk-reservation", "fgd"], load=load, **files(tmp_path, [[12]], jobs))
+    blocking = mean(found, "blocking")
+    assert blocking["trunk-reservation"] < 0.12 < 0.15 < blocking["fgd"]

@@ -7,11 +7,13 @@ import numpy as np
 from drlalloc.studies.placement.evaluation import Bench
 from drlalloc.studies.placement.policies.build import heuristic
 from drlalloc.studies.placement.scenario import Scenario
+from drlalloc.studies.placement.streams import Stream, replay
 
 _RESERVES = (0.025, 0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3, 0.4, 0.6, 1.01)
 # Candidates for "large": the sizes at these quantiles of the jobs.
 _QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _FINALISTS = 6
+_SCREENED_JOBS = 30_000  # of a replay, in the first round
 
 
 class TrunkTuner:
@@ -30,14 +32,13 @@ class TrunkTuner:
         pairs = np.array([(0, 0), *((large, reserve) for reserve in _RESERVES for large in cuts)], np.float32)
         streams = [self._bench.stream(run) for run in range(scenario.runs)]
 
-        def blocking(pair: np.ndarray, runs: int) -> float:
-            outcomes = [
-                self._bench.run(heuristic("trunk-reservation"), self.export(pair), s) for s in streams[:runs]
-            ]
-            return float(np.mean([outcome.metrics["blocking"] for outcome in outcomes]))
+        def blocking(pair: np.ndarray, tried_on: list[Stream]) -> float:
+            policy, params = heuristic("trunk-reservation"), self.export(pair)
+            return float(np.mean([self._bench.run(policy, params, s).metrics["blocking"] for s in tried_on]))
 
-        finalists = pairs[np.argsort([blocking(pair, 1) for pair in pairs], kind="stable")[:_FINALISTS]]
-        results = [blocking(pair, len(streams)) for pair in finalists]
+        first = streams[0] if scenario.erlangs else replay(scenario.source, scenario.scale, 0, _SCREENED_JOBS)
+        finalists = pairs[np.argsort([blocking(pair, [first]) for pair in pairs], kind="stable")[:_FINALISTS]]
+        results = [blocking(pair, streams) for pair in finalists]
         return finalists[np.argmin(results)], {"tuned_blocking": min(results)}
 
     def export(self, state: Any) -> dict[str, Any]:
