@@ -1,6 +1,6 @@
 """What a study's report is made from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,12 @@ class Results:
 
         tables = {key: rows(table) for key, table in self.tables.items()}
         return Results(self.manifest, rows(self.runs), rows(self.summary), tables)
+
+
+def runs_table(measured: Sequence[Mapping[str, float]]) -> pd.DataFrame:
+    """A cell's table "runs", from the metrics of each run in order."""
+    rows = [(run, *item) for run, metrics in enumerate(measured) for item in metrics.items()]
+    return pd.DataFrame(rows, columns=["run", "metric", "value"])
 
 
 def select(table: pd.DataFrame, **wanted: Any) -> pd.DataFrame:

@@ -1,9 +1,6 @@
-"""The values that planning hands to workers, and the table that cells hand back."""
+"""The values that planning hands to workers."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import pandas as pd
 
 from drlalloc.studies.batch.assignment.problem import Problem
 from drlalloc.studies.batch.settings import PenaltyWeights
@@ -45,8 +42,3 @@ class Scheduling:
     penalties: PenaltyWeights
     seed: int
     runs: int
-
-
-def runs_table(measured: Sequence[Mapping[str, float]]) -> pd.DataFrame:
-    rows = [(run, *item) for run, metrics in enumerate(measured) for item in metrics.items()]
-    return pd.DataFrame(rows, columns=["run", "metric", "value"])

@@ -10,6 +10,7 @@ from drlalloc.experiment.study import Trained
 from drlalloc.learn.loop import named_weights, nested_weights
 from drlalloc.learn.seeds import generator_for, key_for, seed_for
 from drlalloc.messages import InputError
+from drlalloc.report.results import runs_table
 
 from .metrics import measure, missed
 from .model import CATEGORIES, Jobs, Schedule
@@ -27,18 +28,17 @@ BLOCK_JOBS = 100_000
 def evaluate(args: CellArgs, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
     policy = learned_policy(args.policy, len(args.clusters), trained) if trained else RULES[args.policy]
     size = max(1, min(args.runs, BLOCK_EPISODES, BLOCK_JOBS // args.jobs))
-    rows, tables = [], {}
+    measured, tables = [], {}
     for first in range(0, args.runs, size):
         # The last block is filled up, which is cheaper than compiling for another size.
         block = range(first, first + size)
         episodes = [episode(args, run) for run in block]
         seeds = [seed_for(args.seed, "test choices", run) % 2**32 for run in block]
         schedules = simulate(args.clusters, episodes, policy, seeds)
-        for run, jobs, schedule in zip(range(first, args.runs), episodes, schedules, strict=False):
-            rows += [(run, metric, value) for metric, value in measure(jobs, schedule).items()]
+        measured += list(map(measure, episodes[: args.runs - first], schedules))
         if first == 0 and args.placements:
             tables["placements"] = _placements(args, episodes[0], schedules[0])
-    return {"runs": pd.DataFrame(rows, columns=["run", "metric", "value"]), **tables}
+    return {"runs": runs_table(measured), **tables}
 
 
 def episode(args: CellArgs, run: int) -> Jobs:

@@ -1,10 +1,8 @@
 """How predictions and schedules are scored."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from drlalloc.studies.edge.matrix import Floats, Mask
@@ -45,8 +43,3 @@ def schedule_metrics(
         "jain": float(load.sum() ** 2 / (len(load) * (load**2).sum())) if load.any() else 1.0,
         "rejected": float(np.mean(node < 0)),
     }
-
-
-def runs_table(scores: Sequence[Mapping[str, float]]) -> pd.DataFrame:
-    rows = [(run, *item) for run, metrics in enumerate(scores) for item in metrics.items()]
-    return pd.DataFrame(rows, columns=["run", "metric", "value"])

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from drlalloc.learn.seeds import generator_for
+from drlalloc.report.results import runs_table
 from drlalloc.studies.edge.arguments import HoldOutJob, PredictorJob
 from drlalloc.studies.edge.matrix import Mask, sample_cells
-from drlalloc.studies.edge.metrics import prediction_metrics, runs_table
+from drlalloc.studies.edge.metrics import prediction_metrics
 from drlalloc.studies.edge.predictors.catalogue import make_predictor
 
 NEW_TASK_SHARE = 0.2

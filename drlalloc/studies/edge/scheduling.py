@@ -8,9 +8,10 @@ import pandas as pd
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.loop import nested_weights
 from drlalloc.learn.seeds import generator_for
+from drlalloc.report.results import runs_table
 from drlalloc.studies.edge.agent import act
 from drlalloc.studies.edge.arguments import ScheduleJob
-from drlalloc.studies.edge.metrics import runs_table, schedule_metrics
+from drlalloc.studies.edge.metrics import schedule_metrics
 from drlalloc.studies.edge.online import Modeller, simulate, stack
 from drlalloc.studies.edge.predictors.catalogue import make_predictor
 from drlalloc.studies.edge.strategies import MODEL_FREE, untrained

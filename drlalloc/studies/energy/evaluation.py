@@ -5,6 +5,7 @@ import pandas as pd
 
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.loop import nested_weights
+from drlalloc.report.results import runs_table
 from drlalloc.studies.energy.audit import measure
 from drlalloc.studies.energy.scenario import Scenario
 from drlalloc.studies.energy.scheduling import runs_per_batch, schedule_batch
@@ -16,7 +17,7 @@ def evaluate(args: Evaluation, policy: Trained | None = None) -> dict[str, pd.Da
     scenario = args.scenario
     chosen = nested_weights(policy.weights) if policy else str(args.baseline)
     batch = runs_per_batch(scenario.tasks)
-    rows, timings, tables = [], [], {}
+    measured, timings, tables = [], [], {}
     for first in range(0, args.runs, batch):
         runs = range(first, min(first + batch, args.runs))
         workloads = [scenario.workload(args.seed, "test", run) for run in runs]
@@ -24,11 +25,11 @@ def evaluate(args: Evaluation, policy: Trained | None = None) -> dict[str, pd.Da
         # One timing a batch, so that its runs do not pass for separate measurements.
         timings.append((first, seconds / len(runs)))
         for run, workload, schedule in zip(runs, workloads, schedules, strict=True):
-            rows += [(run, *item) for item in measure(scenario.cloud, workload, schedule).items()]
+            measured.append(measure(scenario.cloud, workload, schedule))
             if run == 0 and args.placements:
                 tables["placements"] = _placements(scenario, workload, schedule)
     return tables | {
-        "runs": pd.DataFrame(rows, columns=["run", "metric", "value"]),
+        "runs": runs_table(measured),
         "timings": pd.DataFrame(timings, columns=["run", "cpu_seconds"]),
     }
 

@@ -10,6 +10,7 @@ from drlalloc.experiment.study import Trained
 from drlalloc.learn.cores import map_on_cores
 from drlalloc.learn.seeds import generator_for, key_for
 from drlalloc.messages import InputError, note
+from drlalloc.report.results import runs_table
 from drlalloc.studies.placement import metrics
 from drlalloc.studies.placement.accounting import count_in_units
 from drlalloc.studies.placement.events import order_events
@@ -135,10 +136,7 @@ def evaluate_cell(
             f"The runs offered {offered:.4g} Erlangs where {scenario.erlangs:g} were asked for. "
             "Raise --runs, --jobs or --warmup."
         )
-    rows = [
-        (run, metric, value) for run, (values, _) in enumerate(outcomes) for metric, value in values.items()
-    ]
-    return tables | {"runs": pd.DataFrame(rows, columns=["run", "metric", "value"])}
+    return tables | {"runs": runs_table([values for values, _ in outcomes])}
 
 
 def _placements(scenario: Scenario, stream: Stream, placed: np.ndarray) -> pd.DataFrame:

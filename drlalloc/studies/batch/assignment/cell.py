@@ -7,6 +7,7 @@ import pandas as pd
 
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError
+from drlalloc.report.results import runs_table
 from drlalloc.studies.batch.assignment.exact import shortest_makespan
 from drlalloc.studies.batch.assignment.problem import (
     OBJECTIVES,
@@ -17,7 +18,7 @@ from drlalloc.studies.batch.assignment.problem import (
     round_robin,
     synthetic_problem,
 )
-from drlalloc.studies.batch.work import Assigning, Batch, runs_table
+from drlalloc.studies.batch.work import Assigning, Batch
 
 RUNS_AT_ONCE = 10
 

@@ -8,11 +8,12 @@ import pandas as pd
 
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.seeds import generator_for
+from drlalloc.report.results import runs_table
 from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Agent, Learner
 from drlalloc.studies.batch.deeprm.jobs import NEVER, SHORTEST_LONG_JOB, JobSet, draw_job_sets
 from drlalloc.studies.batch.deeprm.policies import HEURISTICS, Network
 from drlalloc.studies.batch.deeprm.simulator import Pool, State
-from drlalloc.studies.batch.work import Scheduling, Training, runs_table
+from drlalloc.studies.batch.work import Scheduling, Training
 
 
 @cache

@@ -10,6 +10,7 @@ import pandas as pd
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError
+from drlalloc.report.results import runs_table
 from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Agent, Learner, Progress
 from drlalloc.studies.batch.settings import PenaltyWeights
 from drlalloc.studies.batch.tvw.classes import Classes, find_classes, outlook
@@ -23,7 +24,7 @@ from drlalloc.studies.batch.tvw.workloads import (
     draw_arrivals,
     draw_workloads,
 )
-from drlalloc.studies.batch.work import Scheduling, Training, runs_table
+from drlalloc.studies.batch.work import Scheduling, Training
 
 CLUSTERED_WORKLOADS = 200
 
