@@ -1,0 +1,179 @@
+"""One way to name a policy in every study: its text, or an object from Python, becomes a typed value."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from drlalloc.experiment.policy_folder import load_policy, shipped_policy
+from drlalloc.experiment.study import Fit, Trained
+from drlalloc.experiment.user_code import UserCode, is_code, read_code, split_code
+from drlalloc.messages import InputError, note, suggestion
+
+UNTRAINED = "-untrained"
+_YOURS = " (yours)"
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """A policy of the study. With `untrained`, a learned one at its starting weights, as a control."""
+
+    study: str
+    name: str
+    learned: bool = False
+    untrained: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name + UNTRAINED * self.untrained
+
+    def weights(
+        self, train_seeds: int, fit: Callable[[int], Fit], shipped: str
+    ) -> dict[int | None, Fit | Trained]:
+        """A learned policy's weights by training seed: `fit(0)`, `fit(1)`, ... or else the shipped ones."""
+        if not train_seeds:
+            return {None: self._control(fit(0)) if self.untrained else shipped_policy(shipped, self.study)}
+        return {
+            seed: self._control(fit(seed)) if self.untrained else fit(seed) for seed in range(train_seeds)
+        }
+
+    def _control(self, fit: Fit) -> Fit:
+        return replace(fit, name=fit.name + UNTRAINED, iterations=0, keys={**fit.keys, "policy": self.label})
+
+
+@dataclass(frozen=True)
+class PolicyFolder:
+    """What `drlalloc train` wrote, read and known to be of this study."""
+
+    label: str
+    trained: Trained
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """A file that the study reads itself."""
+
+    label: str
+    path: Path
+
+
+NamedPolicy = BuiltIn | PolicyFolder | UserCode | StudyFile
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What a study accepts as a policy."""
+
+    study: str
+    built_in: Collection[str]
+    learned: Collection[str] = ()  # those of `built_in` that have a `<name>-untrained` control
+    file_suffixes: tuple[str, ...] = ()  # of the files that give a `StudyFile`
+    advice: str = ""  # ends the message about an unknown name
+
+    def resolve(self, text: str, objects: Mapping[str, object]) -> NamedPolicy:
+        """`objects` is `Context.functions`. The result's `label` is always `text`."""
+        name = text.removesuffix(UNTRAINED)
+        if text in self.built_in or name in self.learned:
+            if _is_policy_folder(text):
+                note(f"'{text}' is the built-in policy. For the folder of that name, write ./{text}.")
+            untrained = text != name and name in self.learned
+            return BuiltIn(self.study, name if untrained else text, name in self.learned, untrained)
+        if text in objects:
+            return UserCode(text, given=objects[text])
+        if is_code(text):
+            return self._code(text)
+        if os.path.isdir(text):
+            return PolicyFolder(text, load_policy(Path(text), self.study))
+        if text.lower().endswith(self.file_suffixes):
+            return StudyFile(text, Path(text))
+        names = [*self.built_in, *(name + UNTRAINED for name in self.learned)]
+        raise InputError(
+            f"'{text}' is no built-in policy, policy folder or file.py:function. "
+            f"{suggestion(text, dict.fromkeys(names))} {self.advice}".strip()
+        )
+
+    def _code(self, text: str) -> UserCode:
+        folder = split_code(text).keywords.get("weights", "")
+        trained = load_policy(Path(folder), self.study) if _is_policy_folder(folder) else None
+        return replace(read_code(text), trained=trained)
+
+
+def is_built_in(text: str, built_in: Collection[str]) -> bool:
+    return text in built_in or text.removesuffix(UNTRAINED) in built_in
+
+
+def anchor_policy(text: str, folder: Path, built_in: Collection[str]) -> str:
+    """A policy as an experiment file in `folder` names it, with its paths made relative to that file."""
+    if not text or is_built_in(text, built_in):
+        return text
+    if not is_code(text):
+        # A name that is neither there nor here is a misspelling, and gets its suggestion as typed.
+        is_path = os.path.exists(folder / text) or os.path.exists(text) or os.path.dirname(text)
+        return _path_text(folder / text, built_in) if is_path else text
+    weights = split_code(text).keywords.get("weights", "")
+    if weights and (_is_policy_folder(folder / weights) or _is_policy_folder(weights)):
+        text = text.replace(f"weights={weights}", f"weights={folder / weights}")
+    stem, mark, rest = text.partition(".py:")
+    return str(folder / (stem + mark)) + rest
+
+
+@dataclass
+class PolicyLabels:
+    """Gives each policy of a Python call the text by which settings and result tables know it."""
+
+    built_in: Collection[str]
+    objects: dict[str, object] = field(default_factory=dict)  # for `Context.functions`
+    _texts: set[str] = field(default_factory=set)
+
+    def of_all(self, policies: object) -> list[str]:
+        """One policy, several, or a dict that names functions."""
+        if isinstance(policies, Mapping):
+            return [self._of_object(policy, str(name)) for name, policy in policies.items()]
+        several = (
+            isinstance(policies, Iterable) and not isinstance(policies, str) and not _is_object(policies)
+        )
+        listed = list(policies) if several and isinstance(policies, Iterable) else [policies]
+        self._texts.update(policy for policy in listed if isinstance(policy, str))
+        return [self.of(policy) for policy in listed]
+
+    def of(self, policy: object) -> str:
+        """An object that already has a label keeps it, so it can be the baseline too."""
+        if isinstance(policy, str):
+            return policy
+        if isinstance(policy, os.PathLike):
+            text = os.fspath(policy)
+            return text if os.path.dirname(text) else os.path.join(os.curdir, text)
+        known = [label for label, given in self.objects.items() if _same(given, policy)]
+        if known:
+            return known[0]
+        return self._of_object(policy, getattr(policy, "__name__", None) or type(policy).__name__)
+
+    def _of_object(self, policy: object, name: str) -> str:
+        if not _is_object(policy):
+            raise InputError(f"{policy!r} is not a function. List names and folders; a dict names functions.")
+        label = name + _YOURS if is_built_in(name, self.built_in) or name in self._texts else name
+        if label != name:
+            note(f"'{name}' names another policy, so your function is labelled '{label}'.")
+        if not _same(self.objects.setdefault(label, policy), policy):
+            raise InputError(
+                f"Two policies are called {name}. Name them: evaluate({{'a': first, 'b': second}})."
+            )
+        return label
+
+
+def _is_object(policy: object) -> bool:
+    return callable(policy) or callable(getattr(policy, "score", None))
+
+
+def _same(first: object, second: object) -> bool:
+    # Python makes a new bound method at every look-up.
+    return first is second or (hasattr(first, "__self__") and first == second)
+
+
+def _is_policy_folder(path: str | Path) -> bool:
+    return bool(path) and os.path.isfile(os.path.join(path, "policy.json"))
+
+
+def _path_text(path: Path, built_in: Collection[str]) -> str:
+    """`Path` drops a leading ./, which is all that tells a folder from a built-in name."""
+    return os.path.join(os.curdir, path) if is_built_in(str(path), built_in) else str(path)
