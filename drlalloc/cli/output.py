@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from drlalloc.files import csv_text
-from drlalloc.report.page import cell_text
 from drlalloc.report.statistics import Estimate
+from drlalloc.report.tables import cell_text
 
 _ESTIMATES = ("mean", "ci_low", "ci_high", "diff", "diff_low", "diff_high")
 

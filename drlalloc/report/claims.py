@@ -1,13 +1,63 @@
-"""A paper's claims, and verdicts computed from where the results support them."""
+"""A paper's claims, and verdicts computed from what the intervals say at each point."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 
 import pandas as pd
 
 REPRODUCED = "reproduced"
 NOT_REPRODUCED = "not reproduced"
+INCONCLUSIVE = "inconclusive"
 RULED_OUT = "ruled out by the bound"
+VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, RULED_OUT)
+
+VERDICT_METHOD = (
+    "A claim is reproduced if the paired 95% intervals support it at every point, not reproduced if an interval "
+    "excludes it at some point, and inconclusive otherwise. It is ruled out if a bound shows that no policy "
+    "could meet it at some point."
+)
+
+
+class Evidence(Enum):
+    """What an interval says of a statement at one point."""
+
+    SUPPORTED = "supported"
+    OPEN = "inconclusive"
+    EXCLUDED = "excluded"
+
+    def __bool__(self) -> bool:
+        return self is Evidence.SUPPORTED
+
+
+def all_of(evidence: Iterable[Evidence]) -> Evidence:
+    found = set(evidence)
+    if Evidence.EXCLUDED in found:
+        return Evidence.EXCLUDED
+    return Evidence.SUPPORTED if found == {Evidence.SUPPORTED} else Evidence.OPEN
+
+
+def any_of(evidence: Iterable[Evidence]) -> Evidence:
+    found = set(evidence)
+    if Evidence.SUPPORTED in found:
+        return Evidence.SUPPORTED
+    return Evidence.EXCLUDED if found == {Evidence.EXCLUDED} else Evidence.OPEN
+
+
+@dataclass(frozen=True)
+class Control:
+    """A learned policy against its own untrained network."""
+
+    evidence: Mapping[str, Evidence]  # at each point: does training gain more than a trifle?
+    text: str  # the figure at the point where it gains most
+
+    @property
+    def remark(self) -> str:
+        return {
+            Evidence.SUPPORTED: "",
+            Evidence.OPEN: "no gain from learning is shown",
+            Evidence.EXCLUDED: "learning adds nothing",
+        }[any_of(self.evidence.values())]
 
 
 @dataclass(frozen=True)
@@ -17,34 +67,88 @@ class Claim:
     text: str
     paper: str  # the paper's figure
     ours: str  # our figure, with its interval
-    # For each point, such as "load 50": does the interval support the claim there?
-    holds: Mapping[str, bool]
+    # By point, such as "load 50". A plain truth value suits only what is known without error.
+    holds: Mapping[str, Evidence | bool]
     ruled_out: Sequence[str] = ()  # the points at which a bound shows that no policy could
     reading: str = ""  # the choices of ours that the verdict depends on
+    control: Control | None = None
+
+    @property
+    def evidence(self) -> dict[str, Evidence]:
+        certain = {True: Evidence.SUPPORTED, False: Evidence.EXCLUDED}
+        return {
+            point: found if isinstance(found, Evidence) else certain[bool(found)]
+            for point, found in self.holds.items()
+        }
 
     @property
     def verdict(self) -> str:
         if self.ruled_out:
             return RULED_OUT
-        return REPRODUCED if self.holds and all(self.holds.values()) else NOT_REPRODUCED
+        verdicts = {Evidence.SUPPORTED: REPRODUCED, Evidence.EXCLUDED: NOT_REPRODUCED}
+        return verdicts.get(all_of(self.evidence.values()), INCONCLUSIVE)
+
+    @property
+    def full_verdict(self) -> str:
+        """The verdict, and a remark if the untrained network does as well."""
+        remark = self.control.remark if self.control else ""
+        return f"{self.verdict}; {remark}" if remark else self.verdict
 
     @property
     def detail(self) -> str:
-        good = [point for point, holds in self.holds.items() if holds]
-        pieces = [f"impossible at {', '.join(self.ruled_out)}"] if self.ruled_out else []
-        if self.verdict != REPRODUCED and len(self.holds) > 1:
-            pieces.append(f"holds at {', '.join(good)}" if good else "holds at no point")
-        return "; ".join(pieces)
+        """The points of each kind."""
+        kinds = {"impossible": list(self.ruled_out)}
+        for word, kind in (
+            ("holds", Evidence.SUPPORTED),
+            ("inconclusive", Evidence.OPEN),
+            ("fails", Evidence.EXCLUDED),
+        ):
+            kinds[word] = [
+                point
+                for point, found in self.evidence.items()
+                if found is kind and point not in self.ruled_out
+            ]
+        pieces = [f"{word} at {list_points(points)}" for word, points in kinds.items() if points]
+        if len(self.holds) < 2 and not self.ruled_out:
+            pieces = []
+        return "; ".join([*pieces, *([self.control.text] if self.control else [])])
+
+
+def list_points(points: Sequence[str]) -> str:
+    """ "load 50" and "load 100" become "load 50, 100"; "11 DCs" and "12 DCs" become "11, 12 DCs"."""
+    words = [point.split(" ") for point in points]
+    if {len(each) for each in words} == {2}:
+        firsts, seconds = zip(*words, strict=True)
+        if len(set(firsts)) == 1:
+            return f"{firsts[0]} {', '.join(seconds)}"
+        if len(set(seconds)) == 1:
+            return f"{', '.join(firsts)} {seconds[0]}"
+    return (" / " if any("," in point for point in points) else ", ").join(points)
 
 
 def claims_table(claims: Sequence[Claim]) -> pd.DataFrame:
-    fields = ("number", "scope", "text", "paper", "ours", "verdict", "detail", "reading")
+    fields = ("number", "scope", "text", "paper", "ours", "full_verdict", "detail", "reading")
     table = pd.DataFrame([[getattr(claim, name) for name in fields] for claim in claims], columns=fields)
-    return table.rename(columns={"text": "claim"})
+    return table.rename(columns={"text": "claim", "full_verdict": "verdict"})
+
+
+def tally(claims: Sequence[Claim]) -> str:
+    """A sentence for a report's findings: how many claims got each verdict."""
+    counts = {verdict: sum(claim.verdict == verdict for claim in claims) for verdict in VERDICTS}
+    listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.items() if count)
+    text = f"Verdicts on the paper's claims: {listed}."
+    idle = [
+        claim.number for claim in claims if claim.verdict == REPRODUCED and claim.full_verdict != REPRODUCED
+    ]
+    if idle:
+        numbers = ", ".join(dict.fromkeys(idle))
+        text += f" Where claim {numbers} is reproduced, training shows no gain over the untrained network."
+    return text
 
 
 def interval_text(mean: float, low: float, high: float, form: str = ".3g") -> str:
     """For example "16.2% [15.9%, 16.5%]" with the form ".1%". A single run has no interval."""
     if pd.isna(mean):
         return ""
-    return f"{mean:{form}}" if pd.isna(low) else f"{mean:{form}} [{low:{form}}, {high:{form}}]"
+    text = f"{mean:{form}}" if pd.isna(low) else f"{mean:{form}} [{low:{form}}, {high:{form}}]"
+    return text.replace("inf%", "inf").replace("inf", "∞")

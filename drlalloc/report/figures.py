@@ -1,20 +1,34 @@
 """One plot style for every study: colour-blind safe, with one colour and marker per policy."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from itertools import combinations
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
+from matplotlib.container import Container
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+from numpy.typing import NDArray
 
-# Okabe and Ito's palette without its yellow, then Paul Tol's muted one.
+from drlalloc.report.comparison import UNTRAINED, is_control
+
+MOST_POLICIES = 6
+
+# The first six are from Okabe and Ito's palette, with a grey. The rest keep as far from those as so many can.
 _COLOURS = (
-    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255",
-    "#999933", "#44AA99", "#AA4499", "#117733", "#777777", "#CC6677", "#000000", "#6699CC",
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#555555", "#56B4E9", "#882255",
+    "#999933", "#000000", "#7B3FE4", "#8C510A", "#E7298A", "#A6D854", "#14532D", "#AAAAAA",
+    "#332288", "#F4A582", "#00CED1", "#E6D200",
 )  # fmt: skip
 _MARKERS = "osD^vP<>Xph*d"
+_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1.2, 1.5)))
+_TOUCHING = 0.02  # lines this close, as a share of the range drawn, would hide each other
 
 STYLE: Any = {
     "text.parse_math": False,  # users' names stay literal
@@ -32,17 +46,24 @@ STYLE: Any = {
 }
 
 
-def plot_style() -> Any:
+def plot_style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(STYLE)
 
 
 class Palette:
-    """Give it the study's own policies first, so that they look the same in every report."""
+    """Give it the study's own policies first, so that they look the same in every report.
+
+    An untrained control is a paler shade of its policy.
+    """
 
     def __init__(self, policies: Iterable[str]) -> None:
-        self._order = list(policies)
+        self._order = [policy for policy in dict.fromkeys(policies) if not policy.endswith(UNTRAINED)]
 
     def __getitem__(self, policy: str) -> dict[str, Any]:
+        """Keywords for Matplotlib."""
+        if policy.endswith(UNTRAINED):
+            trained = self[policy.removesuffix(UNTRAINED)]
+            return {"color": to_hex(tuple(0.45 * np.array(to_rgb(trained["color"])) + 0.55)), "marker": "x"}
         if policy not in self._order:
             self._order.append(policy)
         index = self._order.index(policy)
@@ -56,12 +77,33 @@ def panels(count: int = 1, columns: int = 3, height: float = 3.6) -> tuple[Figur
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
+def leading(
+    summary: pd.DataFrame, higher_is_better: bool, keep: Iterable[str] = (), most: int = MOST_POLICIES
+) -> list[str]:
+    """At most `most` policies of one metric's summary rows: those in `keep`, then the best. Never a control."""
+    means = summary.groupby("policy", sort=False)["mean"].mean()
+    ranked = means.sort_values(ascending=not higher_is_better, kind="stable").index
+    wanted = [*(name for name in keep if name in means), *(name for name in ranked if not is_control(name))]
+    chosen = list(dict.fromkeys(wanted))[:most]
+    return [name for name in means.index if name in chosen]
+
+
 def draw_lines(axes: Axes, summary: pd.DataFrame, x: str, palette: Palette, factor: float = 1.0) -> None:
-    """A line per policy through summary rows, with the intervals as error bars."""
-    for policy, rows in summary.groupby("policy", sort=False):
-        rows = rows.sort_values(x)
-        error = _error(rows, factor)
-        axes.errorbar(rows[x], rows["mean"] * factor, error, capsize=2, label=policy, **palette[policy])
+    """A line per policy through summary rows, with the intervals as error bars.
+
+    Where lines would hide each other, they get dashes of their own and their points stand side by side.
+    """
+    groups = summary.groupby("policy", sort=False)
+    crowded = _overlap(summary, x)
+    points = np.sort(summary[x].unique()).astype(float)
+    for index, (policy, rows) in enumerate(groups):
+        rows, style = rows.sort_values(x), palette[policy]
+        places = rows[x].to_numpy(float)
+        if crowded:
+            step = min(0.04, 0.3 / len(groups)) * _spacing(points)[np.searchsorted(points, places)]
+            places = places + step * (index - (len(groups) - 1) / 2)
+            style |= {"linestyle": _DASHES[index % len(_DASHES)]}
+        axes.errorbar(places, rows["mean"] * factor, _error(rows, factor), capsize=2, label=policy, **style)
 
 
 def draw_bars(axes: Axes, summary: pd.DataFrame, palette: Palette, factor: float = 1.0) -> None:
@@ -73,18 +115,85 @@ def draw_bars(axes: Axes, summary: pd.DataFrame, palette: Palette, factor: float
     axes.invert_yaxis()
 
 
+def draw_grouped_bars(
+    axes: Axes, summary: pd.DataFrame, x: str, palette: Palette, factor: float = 1.0
+) -> None:
+    """A group of upright bars at each value of `x`, which may be text, with a bar per policy."""
+    numeric = pd.api.types.is_numeric_dtype(summary[x])
+    points = sorted(summary[x].unique()) if numeric else list(summary[x].unique())
+    groups = summary.groupby("policy", sort=False)
+    width = 0.84 / max(len(groups), 1)
+    for index, (policy, rows) in enumerate(groups):
+        places = rows[x].map(points.index).to_numpy(float) + width * (index - (len(groups) - 1) / 2)
+        axes.bar(
+            places,
+            rows["mean"] * factor,
+            width,
+            yerr=_error(rows, factor),
+            error_kw={"elinewidth": 0.7, "capsize": 1, "capthick": 0.7},
+            color=palette[policy]["color"],
+            label=policy,
+        )
+    axes.set_xticks(range(len(points)), [f"{point:g}" if numeric else str(point) for point in points])
+    axes.grid(False, axis="x")
+
+
+def draw_differences(
+    axes: Axes, summary: pd.DataFrame, x: str | None, palette: Palette, factor: float = 1.0
+) -> None:
+    """Paired differences from `summarise(runs, baseline)`, about a zero line that is the baseline.
+
+    Lines against `x`, or without it a point and interval per policy.
+    """
+    baseline = summary["baseline"].iloc[0]
+    rows = summary[summary["policy"] != baseline]
+    rows = rows.assign(mean=rows["diff"], ci_low=rows["diff_low"], ci_high=rows["diff_high"])
+    colour = palette[baseline]["color"]
+    if x is not None:
+        axes.axhline(0, color=colour, linewidth=1.3, label=baseline, zorder=1)
+        draw_lines(axes, rows, x, palette, factor)
+        return
+    axes.axvline(0, color=colour, linewidth=1.3, zorder=1)
+    errors = _error(rows, factor)
+    for place, (policy, mean) in enumerate(zip(rows["policy"], rows["mean"], strict=True)):
+        axes.errorbar(
+            mean * factor, place, xerr=errors[:, [place]], capsize=2, markersize=6, **palette[policy]
+        )
+    axes.set_yticks(range(len(rows)), list(rows["policy"]))
+    axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
+
+
+def log_scale(axes: Axes, which: str = "y") -> None:
+    """With plain numbers, since the style leaves mathematical text unparsed."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_data_interval()
+    subs = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=subs))
+    axis.set_major_formatter(lambda value, _: plain_number(value))
+    axis.set_minor_formatter("")
+
+
+def plain_number(value: float) -> str:
+    for size, letter in ((1e9, "G"), (1e6, "M")):
+        if abs(value) >= size:
+            return f"{value / size:g}{letter}"
+    return f"{value:,g}"
+
+
 def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
     """One legend under the panels. Unlike Matplotlib's own, it keeps names that start with "_"."""
-    handles: dict[str, Any] = {}
+    handles: dict[str, Artist | Container] = {}
     for panel in axes:
-        artists: list[Any] = [*panel.containers, *panel.lines, *panel.collections]
+        artists: list[Artist | Container] = [*panel.containers, *panel.lines, *panel.collections]
         for artist in artists:
             label = str(artist.get_label() or "_nolegend_")
             if not label.startswith(("_child", "_nolegend_", "_container")):
                 handles.setdefault(label, artist)
     if handles:
-        fitting = int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, handles))))
+        fitting = int(figure.get_figwidth() / (0.7 + 0.07 * min(48, max(map(len, handles)))))
         columns = max(1, min(len(handles), fitting))
+        figure.set_figheight(figure.get_figheight() + 0.18 * max(0, -(-len(handles) // columns) - 2))
         legend = figure.legend(
             handles.values(), ["."] * len(handles), loc="outside lower center", ncols=columns
         )
@@ -92,5 +201,22 @@ def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
             text.set_text(label)
 
 
-def _error(rows: pd.DataFrame, factor: float) -> Any:
-    return ((rows["ci_high"] - rows["mean"]) * factor).fillna(0).clip(lower=0).to_numpy()
+def _error(rows: pd.DataFrame, factor: float) -> NDArray[np.float64]:
+    """Below and above the mean. An unknown or unbounded side is not drawn."""
+    sides = np.array([rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"]], float) * abs(factor)
+    return np.nan_to_num(sides, nan=0, posinf=0).clip(min=0)
+
+
+def _overlap(summary: pd.DataFrame, x: str) -> bool:
+    """Do two lines touch at half of their points or more?"""
+    wide = summary.pivot_table("mean", x, "policy")
+    near = _TOUCHING * (summary["mean"].max() - summary["mean"].min())
+    return any(((wide[a] - wide[b]).abs() <= near).mean() >= 0.5 for a, b in combinations(wide, 2))
+
+
+def _spacing(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """From each point to its nearest neighbour."""
+    if len(points) < 2:
+        return np.zeros(len(points))
+    gaps = np.diff(points)
+    return np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])

@@ -1,48 +1,35 @@
 """A report's content, and its files: report.html, figures as PNG and PDF, tables as CSV and LaTeX."""
 
 import base64
-import io
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from html import escape
+from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
+from jinja2 import Environment, StrictUndefined, Template
 
 from drlalloc.files import csv_text, write_atomic
-from drlalloc.report.claims import NOT_REPRODUCED, REPRODUCED, RULED_OUT, Claim, claims_table
+from drlalloc.messages import note
+from drlalloc.report.claims import (
+    INCONCLUSIVE,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    RULED_OUT,
+    VERDICT_METHOD,
+    Claim,
+    claims_table,
+)
 from drlalloc.report.results import Results
+from drlalloc.report.tables import cell_text, latex_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CSS = """
-body{font:15px/1.5 system-ui,sans-serif;color:#1c1c1c;background:#fff;max-width:1150px;margin:2em auto;padding:0 1em}
-h2{margin-top:1.8em;border-bottom:1px solid #ddd}img{max-width:100%}p{max-width:85ch}
-.table{overflow-x:auto;margin:1em 0}table{border-collapse:collapse;font-size:13px;font-variant-numeric:tabular-nums}
-th,td{padding:.3em .7em;border-bottom:1px solid #e3e3e3;text-align:left;vertical-align:top}th{background:#f4f4f4}
-.notice{background:#fff6dd;padding:.5em 1em}.good{background:#dcf2e9}.bad{background:#fde6d8}.void{background:#e6e6f5}
-pre{overflow-x:auto;font-size:12px}
-"""
-_VERDICT_CLASS = {REPRODUCED: "good", NOT_REPRODUCED: "bad", RULED_OUT: "void"}
-_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "×": r"$\times$",
-    "±": r"$\pm$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "−": "$-$",
-    "µ": r"$\mu$",
-    "\n": " ",
-}
+_SHADES = {REPRODUCED: "good", NOT_REPRODUCED: "bad", INCONCLUSIVE: "open", RULED_OUT: "void"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +40,7 @@ class Section:
     text: str = ""
     figures: Mapping[str, "Figure"] = field(default_factory=dict)
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    folded: bool = False  # tables open on a click, as long ones under a figure always do
 
 
 @dataclass(frozen=True)
@@ -61,82 +49,83 @@ class Report:
     text: str
     sections: Sequence[Section]
     claims: Sequence[Claim] = ()
+    findings: Sequence[str] = ()  # a few computed sentences, which open the page
+    # Each term is explained once, where a text, a table or a figure first uses it.
+    glossary: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()  # what a reader must know before acting on the findings
+
+
+@dataclass(frozen=True)
+class _Block:
+    section: Section
+    terms: Mapping[str, str]
+    images: Sequence[str]  # base64
 
 
 def write_report(make: Callable[[Results], Report], results: Results, folder: Path) -> Report:
-    from drlalloc.report.figures import plot_style
+    return write_page(lambda: make(results), folder, results.manifest)
 
+
+def write_page(make: Callable[[], Report], folder: Path, manifest: Mapping[str, object]) -> Report:
+    """`make` is called here so that its figures get the shared style."""
+    from drlalloc.report.figures import plot_style
+    from drlalloc.report.lettering import Lettering, figure_texts
+    from drlalloc.report.rendering import render
+
+    lettering = Lettering()
     with plot_style():
-        report = make(results)
-        body = [f"<h1>{escape(report.title)}</h1>", _paragraphs(report.text)]
-        if results.manifest.get("quick"):
-            body.append("<p class=notice>Quick run: fewer runs and no full training. Do not cite it.</p>")
-        claims = [Section("The paper's claims", tables={"claims": claims_table(report.claims)})]
-        for section in [*(claims if report.claims else []), *report.sections]:
-            body += [f"<h2>{escape(section.title)}</h2>", _paragraphs(section.text)]
-            body += [_figure(figure, name, folder, section.title) for name, figure in section.figures.items()]
-            body += [_table(table, name, folder) for name, table in section.tables.items()]
-    if results.manifest.get("notes"):
-        items = "".join(f"<li>{escape(text)}</li>" for text in results.manifest["notes"])
-        body.append(f"<h2>Notes from the run</h2><ul>{items}</ul>")
-    provenance = {key: results.manifest.get(key) for key in ("command", "versions", "data", "settings")}
-    body.append(
-        f"<details><summary>Settings</summary><pre>{escape(json.dumps(provenance, indent=1))}</pre></details>"
+        report = make()
+        unexplained = dict(report.glossary)
+        terms = _take_terms(unexplained, [*report.findings, *report.warnings, report.text])
+        claims = Section("The paper's claims", VERDICT_METHOD, tables={"claims": claims_table(report.claims)})
+        blocks = []
+        for section in [*([claims] if report.claims else []), *report.sections]:
+            texts = [section.title, section.text]
+            for name, table in section.tables.items():
+                write_atomic(folder / "tables" / f"{name}.csv", csv_text(table))
+                write_atomic(folder / "tables" / f"{name}.tex", latex_table(table))
+                texts += map(str, [*table.columns, *table.select_dtypes(exclude="number").to_numpy().flat])
+            images = []
+            for name, figure in section.figures.items():
+                texts += [text.get_text() for text in figure_texts(figure)]
+                lettering.fit(figure)
+                drawn = render(figure)
+                write_atomic(folder / "figures" / f"{name}.png", drawn.png)
+                write_atomic(folder / "figures" / f"{name}.pdf", drawn.pdf)
+                images.append(base64.b64encode(drawn.png).decode())
+            blocks.append(_Block(section, _take_terms(unexplained, texts), images))
+
+    earlier = manifest.get("notes")
+    notes = list(earlier) if isinstance(earlier, list | tuple) else []
+    if lettering.note:
+        note(lettering.note)
+        notes.append(lettering.note)
+    provenance = {key: manifest.get(key) for key in ("command", "versions", "data", "settings")}
+    page = _template().render(
+        report=report,
+        quick=manifest.get("quick"),
+        terms=terms,
+        blocks=blocks,
+        notes=notes,
+        provenance=json.dumps(provenance, indent=1, ensure_ascii=False),
     )
-    head = f"<meta charset=utf-8><title>{escape(report.title)}</title><style>{_CSS}</style>"
-    write_atomic(
-        folder / "report.html", f"<!doctype html>\n<html lang=en>{head}\n" + "\n".join(body) + "</html>\n"
-    )
+    write_atomic(folder / "report.html", page)
     return report
 
 
-def cell_text(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return str(value)
+def _take_terms(unexplained: dict[str, str], texts: Iterable[str]) -> dict[str, str]:
+    """Removes and returns the terms that these texts use."""
+    text = "\n".join(texts)
+    used = [term for term in unexplained if re.search(rf"(?<![\w-]){re.escape(term)}(?!\w)", text, re.I)]
+    return {term: unexplained.pop(term) for term in used}
 
 
-def latex_table(table: pd.DataFrame) -> str:
-    def line(cells: Any) -> str:
-        return (
-            " & ".join("".join(_LATEX.get(char, char) for char in cell_text(cell)) for cell in cells) + r" \\"
-        )
-
-    rows = [line(row) for row in table.itertuples(index=False)]
-    start = rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}"
-    return "\n".join(
-        [start, r"\hline", line(table.columns), r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
-    )
+def _shade(value: object) -> str | None:
+    verdict, _, remark = cell_text(value).partition(";")
+    return "open" if verdict == REPRODUCED and remark else _SHADES.get(verdict)
 
 
-def _paragraphs(text: str) -> str:
-    return "".join(f"<p>{escape(paragraph)}</p>" for paragraph in text.split("\n\n") if paragraph)
-
-
-def _figure(figure: "Figure", name: str, folder: Path, description: str) -> str:
-    from PIL import Image
-
-    drawn, png, pdf = io.BytesIO(), io.BytesIO(), io.BytesIO()
-    figure.savefig(drawn, format="png", dpi=110)
-    # 256 colours are plenty for a plot, and make the page a third of the size.
-    Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(png, "png", optimize=True)
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    write_atomic(folder / "figures" / f"{name}.png", png.getvalue())
-    write_atomic(folder / "figures" / f"{name}.pdf", pdf.getvalue())
-    return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
-
-
-def _table(table: pd.DataFrame, name: str, folder: Path) -> str:
-    write_atomic(folder / "tables" / f"{name}.csv", csv_text(table))
-    write_atomic(folder / "tables" / f"{name}.tex", latex_table(table))
-
-    def cell(value: Any) -> str:
-        text = cell_text(value)
-        style = f" class={_VERDICT_CLASS[text]}" if text in _VERDICT_CLASS else ""
-        return f"<td{style}>{escape(text)}</td>"
-
-    head = "".join(f"<th>{escape(cell_text(column))}</th>" for column in table.columns)
-    rows = "\n".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.itertuples(index=False))
-    return f"<div class=table><table><tr>{head}</tr>\n{rows}</table></div>"
+def _template() -> Template:
+    environment = Environment(autoescape=True, trim_blocks=True, undefined=StrictUndefined)
+    environment.filters |= {"cell": cell_text, "shade": _shade}
+    return environment.from_string((files("drlalloc.report") / "page.html").read_text(encoding="utf-8"))

@@ -1,5 +1,7 @@
-"""Means with 95% Student t intervals, and paired differences."""
+"""Means with 95% Student t intervals, paired differences and ratios."""
 
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +56,51 @@ def paired(runs: pd.DataFrame, baseline: str) -> pd.DataFrame:
     return table.drop(columns=["mean", "ci_low", "ci_high"])
 
 
+def mean(runs: pd.DataFrame, policy: str, metric: str) -> Estimate:
+    """Here and below, `runs` are the rows of one point. A run with several rows counts once, with its mean."""
+    own = _Sample.of(runs, policy, metric)
+    return _around(own.mean, _combined(_student(own.by_run), own.seed_error))
+
+
+def difference(runs: pd.DataFrame, policy: str, rival: str, metric: str, factor: float = 1.0) -> Estimate:
+    """The policy minus `factor` times the rival, on the runs that both have."""
+    own, other = _pair(runs, policy, rival, metric)
+    return _around(own.mean - factor * other.mean, _error_of_difference(own, other, factor))
+
+
+def ratio(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> Estimate:
+    """The ratio of the means, with Fieller's interval: every r for which policy − r·rival could be zero.
+
+    It is unbounded where the rival's mean could be zero.
+    """
+    own, other = _pair(runs, policy, rival, metric)
+    if own.by_run.empty or own.mean == other.mean == 0:
+        return UNKNOWN
+    middle = own.mean / other.mean if other.mean else math.copysign(math.inf, own.mean)
+    at_minus, at_zero, at_plus = (_error_of_difference(own, other, r) ** 2 for r in (-1, 0, 1))
+    if math.isnan(at_zero):
+        return Estimate(middle, math.nan, math.nan)
+    # (own − r·other)² ≤ error(r)² is the quadratic a·r² − 2b·r + c ≤ 0.
+    a = other.mean**2 - ((at_plus + at_minus) / 2 - at_zero)
+    b = own.mean * other.mean + (at_plus - at_minus) / 4
+    c = own.mean**2 - at_zero
+    root = math.sqrt(max(b * b - a * c, 0))
+    floor = 0.0 if min(own.by_run.min(), other.by_run.min()) >= 0 else -math.inf
+    if a > 0:
+        return Estimate(middle, min(max((b - root) / a, floor), middle), max((b + root) / a, middle))
+    if floor == 0 and c > 0:
+        return Estimate(middle, c / (b + root) if b + root > 0 else math.inf, math.inf)
+    return Estimate(middle, floor, math.inf)
+
+
+def change(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> Estimate:
+    """The policy's mean less the rival's, as a share of the size of the rival's."""
+    share = ratio(runs, policy, rival, metric)
+    if _Sample.of(runs, rival, metric).mean < 0:
+        return Estimate(1 - share.mean, 1 - share.high, 1 - share.low)
+    return Estimate(share.mean - 1, share.low - 1, share.high - 1)
+
+
 def ratio_of_means(runs: pd.DataFrame, policy: str, baseline: str) -> Estimate:
     """For one scenario and metric. By the delta method, the error of r is that of policy − r·baseline, rescaled."""
     means = runs.groupby("policy")["value"].mean()
@@ -64,6 +111,48 @@ def ratio_of_means(runs: pd.DataFrame, policy: str, baseline: str) -> Estimate:
     residual = paired(scaled, baseline).set_index("policy").loc[policy]
     half = (residual["diff_high"] - residual["diff"]) / abs(means[baseline])
     return Estimate(ratio, ratio - half, ratio + half)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """One policy's values of one metric at one point."""
+
+    by_run: pd.Series  # the mean over training seeds
+    seed_error: float  # half the t interval over the seeds' means; NaN with one seed
+
+    @classmethod
+    def of(cls, runs: pd.DataFrame, policy: str, metric: str) -> "_Sample":
+        rows = runs[(runs["policy"] == policy) & (runs["metric"] == metric) & runs["value"].notna()]
+        seeds = rows.groupby("train_seed")["value"].mean() if "train_seed" in rows else rows["value"][:0]
+        return cls(rows.groupby("run")["value"].mean(), _student(seeds))
+
+    @property
+    def mean(self) -> float:
+        return float(self.by_run.mean())
+
+
+def _pair(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> tuple[_Sample, _Sample]:
+    own, other = (_Sample.of(runs, name, metric) for name in (policy, rival))
+    both = own.by_run.index.intersection(other.by_run.index)
+    return replace(own, by_run=own.by_run[both]), replace(other, by_run=other.by_run[both])
+
+
+def _error_of_difference(own: _Sample, other: _Sample, factor: float) -> float:
+    return _combined(_student(own.by_run - factor * other.by_run), own.seed_error, factor * other.seed_error)
+
+
+def _student(values: pd.Series) -> float:
+    count = len(values)
+    return float(values.std() / math.sqrt(count) * stdtrit(count - 1, 0.975)) if count > 1 else math.nan
+
+
+def _combined(*errors: float) -> float:
+    known = [error for error in errors if not math.isnan(error)]
+    return math.hypot(*known) if known else math.nan
+
+
+def _around(middle: float, error: float) -> Estimate:
+    return Estimate(middle, middle - error, middle + error)
 
 
 def _scenario(runs: pd.DataFrame) -> list[str]:

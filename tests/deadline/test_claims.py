@@ -50,7 +50,7 @@ def test_verdicts_need_the_whole_interval_in_every_scenario():
     noisy = runs(gap=36, maf=MAF, lsfc=[(90, 99), (5, 96), (5, 90)])
     claims = judge_claims(pd.concat([runs(maf=MAF, lsfc=STRONG), noisy]))
     assert [claim.verdict for claim in claims] == [NOT_REPRODUCED] * 3
-    assert claims[0].detail == "holds at uniform b=32"
+    assert claims[0].detail.startswith("holds at uniform b=32;")
 
 
 def test_the_papers_claims_are_not_judged_on_a_users_clusters():

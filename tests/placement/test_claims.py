@@ -54,7 +54,7 @@ def test_a_clear_win_reproduces_every_claim():
 def test_one_lost_point_is_not_reproduced_and_the_rest_are_named():
     found = verdicts(made_up(lambda policy, load: STAR if (policy, load) == ("nesrl", 100) else RIVAL))
     assert {(claim.verdict, claim.detail) for claim in found.values()} == {
-        (NOT_REPRODUCED, "holds at load 100")
+        (NOT_REPRODUCED, "holds at load 100; fails at load 200")
     }
 
 

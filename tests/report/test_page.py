@@ -1,0 +1,102 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from drlalloc.messages import collect_notes
+from drlalloc.report import figures
+from drlalloc.report.figures import Palette, panels
+from drlalloc.report.page import Report, Section, write_page
+from drlalloc.report.rendering import colliding_axes, render
+from drlalloc.report.training import draw_training, level_table
+
+UNDRAWABLE = "\U000f0001\U000f0002"  # private use, so that no installed font has them
+
+
+def summary(means, points=(1, 2, 3)):
+    return pd.DataFrame(
+        {"policy": policy, "x": x, "mean": mean * x, "ci_low": mean * x - 1, "ci_high": mean * x + 1}
+        for policy, mean in means.items()
+        for x in points
+    )
+
+
+def test_a_page_opens_with_findings_escapes_text_and_explains_each_term_once(tmp_path):
+    report = Report(
+        "<i>",
+        "Method.",
+        [
+            Section("First", "On MU."),
+            Section("Second", "MU again.", tables={"t": pd.DataFrame({"MRBI": ["<b>"]})}),
+        ],
+        findings=["<script> wins."],
+        glossary={"MU": "least use", "MRBI": "balance", "MA": "never used"},
+    )
+    write_page(lambda: report, tmp_path, {})
+    page = (tmp_path / "report.html").read_text()
+    order = ["&lt;script&gt; wins.", "Method.", "First", "least use", "Second", "balance", "&lt;b&gt;"]
+    assert [page.index(text) for text in order] == sorted(map(page.index, order))
+    assert page.count("least use") == 1
+    assert not any(text in page for text in ("never used", "<i>", "<b>", "<script>"))
+
+
+def test_long_and_undrawable_names_fall_back_with_one_note(tmp_path):
+    names = ["Ωμέγα", UNDRAWABLE, "a" * 90 + "1" + "z" * 90, "a" * 90 + "2" + "z" * 90]
+    figure, (bars, lines) = panels(2)
+    figures.draw_bars(bars, summary(dict.fromkeys(names, 1), [1]), Palette(names))
+    figures.draw_lines(lines, summary(dict.fromkeys(names, 1)), "x", Palette(names))
+    lines.set_title(" ".join(names))
+    figures.add_legend(figure, [lines])
+    with collect_notes() as notes, warnings.catch_warnings():
+        warnings.simplefilter("error")
+        write_page(lambda: Report("", "", [Section("", figures={"f": figure})]), tmp_path, {})
+    assert len(notes) == 1
+    assert f"[1] for {UNDRAWABLE}" in notes[0]
+    ticks = [label.get_text() for label in bars.get_yticklabels()]
+    assert ticks[:2] == ["Ωμέγα", "[1]"]
+    assert len(set(ticks)) == 4
+    assert ticks == [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_ticks_are_moved_apart():
+    figure, (named, numbered) = panels(2)
+    named.set_xticks(range(12), [f"a long name {index}" for index in range(12)])
+    numbered.plot([0, 1e9], [0, 1])
+    numbered.locator_params(axis="x", nbins=10)
+    numbered.xaxis.set_major_formatter("{x:,.0f}")
+    figure.draw_without_rendering()
+    assert len(colliding_axes(figure)) == 2
+    render(figure)
+    assert not colliding_axes(figure)
+    assert len(named.get_xticks()) == 12
+
+
+@pytest.mark.parametrize(("second", "moved"), [(1, True), (5, False)])
+def test_no_line_hides_another(second, moved):
+    _, (axes,) = panels()
+    figures.draw_lines(axes, summary({"a": 1, "b": second}), "x", Palette("ab"))
+    a, b = (list(container.lines[0].get_xdata()) for container in axes.containers)
+    assert (a != b) == moved
+
+
+def test_at_most_six_policies_lead_and_no_control_does():
+    rows = summary({"p-untrained": 0} | {f"p{index}": index for index in range(1, 10)})
+    assert figures.leading(rows, False, keep=["p9"]) == ["p1", "p2", "p3", "p4", "p5", "p9"]
+
+
+def test_seeds_are_a_band_and_fits_are_lines_of_their_own():
+    fits = [("one", 0, 1), ("one", 1, 3), ("two", 0, 10), ("two", 0, 20)]
+    curves = pd.DataFrame(
+        {"policy": "p", "part": part, "train_seed": seed, "iteration": step, "score": top * min(step, 2) / 2}
+        for part, seed, top in fits
+        for step in range(20 - 5 * seed)
+    )
+    _, (axes,) = panels()
+    draw_training(axes, curves, "score", Palette([]))
+    lines = {line.get_label(): line for line in axes.lines}
+    names = ["p, one, fit 1", "p, two, fit 1", "p, two, fit 2"]
+    assert [np.asarray(lines[name].get_ydata())[-1] for name in names] == [2, 10, 20]
+    assert len({lines[name].get_color() for name in names}) == 3
+    assert "untrained" in lines
+    assert list(level_table(curves, "score", True)["curve"]) == ["level"] * 3
