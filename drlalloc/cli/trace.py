@@ -1,13 +1,17 @@
 """drlalloc trace: fetch, import and inspect job traces."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from drlalloc.cli import options
 from drlalloc.messages import InputError
+
+if TYPE_CHECKING:
+    from drlalloc.traces.importers.imported import Imported
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _out_option = click.option(
@@ -62,12 +66,12 @@ def import_google(parts: tuple[Path, ...], out: Path) -> None:
     from tqdm import tqdm
 
     from drlalloc.traces.google import KEPT, finished_runs
-    from drlalloc.traces.jobs import write_jobs
+    from drlalloc.traces.writing import write_jobs
 
     _refuse_overwriting(out, *parts)
     counts: Counter[str] = Counter()
     pieces = tqdm(finished_runs(parts, counts), total=len(parts), unit="part", disable=None, leave=False)
-    write_jobs(out, ((jobs, {"segment": segments}) for jobs, segments in pieces))
+    write_jobs(out, (replace(jobs, labels={"segment": segments}) for jobs, segments in pieces))
     click.echo(f"Wrote {counts.pop(KEPT):,} jobs to {out}")
     for reason, count in (+counts).most_common():
         click.echo(f"dropped, {reason}: {count:,}")
@@ -84,12 +88,47 @@ def import_google(parts: tuple[Path, ...], out: Path) -> None:
 def import_csv(file: Path, mapping: tuple[str, ...], open_ended: str | None, out: Path) -> None:
     """Import any table of jobs."""
     from drlalloc.traces.convert import convert_table
-    from drlalloc.traces.jobs import write_jobs
+    from drlalloc.traces.writing import write_jobs
 
     _refuse_overwriting(out, file)
     jobs, account = convert_table(file, mapping, open_ended)
-    write_jobs(out, [(jobs, {})])
+    write_jobs(out, [jobs])
     click.echo("\n".join([f"Wrote {len(jobs):,} jobs to {out}", *account]))
+
+
+def _write(out: Path, imported: "Imported") -> None:
+    from drlalloc.traces.jobs import Jobs
+    from drlalloc.traces.writing import write_jobs, write_machines
+
+    if isinstance(imported.content, Jobs):
+        write_jobs(out, [imported.content])
+        written = f"{len(imported.content):,} jobs"
+    else:
+        write_machines(out, imported.content)
+        written = f"{imported.content.count.sum():,} nodes"
+    click.echo("\n".join([f"Wrote {written} to {out}", *imported.account]))
+
+
+@import_trace.command("alibaba2023")
+@click.argument("file", type=_FILE)
+@_out_option
+def alibaba(file: Path, out: Path) -> None:
+    """Import a pod list as a job file, or the node list as a cluster file."""
+    from drlalloc.traces.importers.alibaba import import_alibaba
+
+    _refuse_overwriting(out, file)
+    _write(out, import_alibaba(file))
+
+
+@import_trace.command("azure2017")
+@click.argument("file", type=_FILE)
+@_out_option
+def azure(file: Path, out: Path) -> None:
+    """Import a period's VMs from its file of flavours, such as v1.dev.txt."""
+    from drlalloc.traces.importers.azure import import_azure
+
+    _refuse_overwriting(out, file)
+    _write(out, import_azure(file))
 
 
 @trace.command()

@@ -57,7 +57,14 @@ def convert_table(path: Path, mapping: Sequence[str], open_ended: str | None) ->
     )
     arrival = np.where(starts.empty, known.min(), arrival)
     end = np.where(lasts.empty, known.max(), other if last == "end" else arrival + other)
-    jobs = Jobs(arrival, np.maximum(end - arrival, 0), places, resources, demand)
+    jobs = Jobs(
+        arrival,
+        np.maximum(end - arrival, 0),
+        places,
+        resources,
+        demand,
+        censored=lasts.empty if open_ended == "clip" and lasts.empty.any() else None,
+    )
 
     verb = "clipped" if open_ended == "clip" else "dropped"
     reasons = {

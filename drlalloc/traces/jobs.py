@@ -1,20 +1,21 @@
 """Job files: arrival, duration and a column per resource."""
 
-import csv
-import gzip
-import io
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from drlalloc.files import atomic_file, escape_cell
 from drlalloc.messages import InputError, suggestion
-from drlalloc.traces.table import read_table
-from drlalloc.traces.times import read_times, ticks_text, to_ticks
+from drlalloc.traces.columns import is_description, is_identifier, read_labels
+from drlalloc.traces.quantities import has_amounts, read_amounts
+from drlalloc.traces.table import Table, column_name, read_table
+from drlalloc.traces.times import read_times, to_ticks
 
 TIME_COLUMNS = ("arrival", "duration")
+CENSORED = "censored"
+_BOOKKEEPING = (*TIME_COLUMNS, "segment")
+_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 
 
 @dataclass(frozen=True)
@@ -26,27 +27,47 @@ class Jobs:
     places: int  # a tick is 10^-places of the file's unit of time
     resources: tuple[str, ...]
     demand: np.ndarray  # [jobs, resources] float64, in the user's units
+    labels: Mapping[str, np.ndarray] = field(default_factory=dict)  # [jobs] text, "" where empty
+    censored: np.ndarray | None = None  # [jobs] bool: still running when the trace ended
+    text_columns: tuple[str, ...] = ()  # the file's text columns that are not in `labels`
 
     def __len__(self) -> int:
         return len(self.arrival)
 
     def take(self, rows: np.ndarray) -> "Jobs":
         return replace(
-            self, arrival=self.arrival[rows], duration=self.duration[rows], demand=self.demand[rows]
+            self,
+            arrival=self.arrival[rows],
+            duration=self.duration[rows],
+            demand=self.demand[rows],
+            labels={name: cells[rows] for name, cells in self.labels.items()},
+            censored=None if self.censored is None else self.censored[rows],
         )
 
 
 def concatenate(pieces: Sequence[Jobs]) -> Jobs:
-    arrays = {name: np.concatenate([getattr(p, name) for p in pieces]) for name in (*TIME_COLUMNS, "demand")}
-    return Jobs(places=pieces[0].places, resources=pieces[0].resources, **arrays)
+    """The pieces must agree in their ticks, resources and labels."""
+    flags = [np.zeros(len(piece), bool) if piece.censored is None else piece.censored for piece in pieces]
+    return replace(
+        pieces[0],
+        arrival=np.concatenate([piece.arrival for piece in pieces]),
+        duration=np.concatenate([piece.duration for piece in pieces]),
+        demand=np.concatenate([piece.demand for piece in pieces]),
+        labels={name: np.concatenate([piece.labels[name] for piece in pieces]) for name in pieces[0].labels},
+        censored=None if all(piece.censored is None for piece in pieces) else np.concatenate(flags),
+    )
 
 
-def read_jobs(path: Path, resources: Sequence[str] | None = None) -> Jobs:
-    """Without `resources`, every other numeric column is taken for one."""
+def read_jobs(path: Path, resources: Sequence[str] | None = None, labels: Sequence[str] = ()) -> Jobs:
+    """Without `resources`, every other column of amounts is taken for one. `labels` are read as text."""
+    labels = [column_name(label) for label in labels]
     table = read_table(path, TIME_COLUMNS)
+    censored = None if CENSORED in (resources or ()) else _censored(table)
+    known = [*_BOOKKEEPING, *labels, *([] if censored is None else [CENSORED])]
+    others = [name for name in table.columns if name not in (*known, *(resources or ()))]
+    numeric = [name for name in others if holds_amounts(table, name)]
     if resources is None:
-        others = [name for name in table.columns if name not in (*TIME_COLUMNS, "segment")]
-        resources = [name for name in others if table.has_numbers(name)]
+        resources = [name for name in numeric if name != "batch" and not is_identifier(name)]
     for name in resources:
         if name not in table.columns:
             raise InputError(
@@ -56,21 +77,22 @@ def read_jobs(path: Path, resources: Sequence[str] | None = None) -> Jobs:
     (arrival, duration), places = to_ticks(
         [read_times(table, "arrival", dates=True), read_times(table, "duration", dates=False)]
     )
-    demand = np.array([table.numbers(name) for name in resources]).reshape(len(resources), len(table)).T
-    table.note_unused([*TIME_COLUMNS, "segment", *resources])
-    return Jobs(arrival, duration, places, tuple(resources), np.ascontiguousarray(demand))
+    demand = np.empty((len(table), len(resources)))
+    for at, name in enumerate(resources):
+        demand[:, at] = read_amounts(table, name).values
+    text = read_labels(table, labels)
+    table.note_unused([*known, *resources])
+    text_columns = tuple(name for name in others if name not in numeric)
+    return Jobs(arrival, duration, places, tuple(resources), demand, text, censored, text_columns)
 
 
-def write_jobs(path: Path, pieces: Iterable[tuple[Jobs, Mapping[str, np.ndarray]]]) -> None:
-    """Write jobs and any further columns a piece at a time, compressed if the name ends in .gz."""
-    with atomic_file(path) as handle:
-        for index, (jobs, extra) in enumerate(pieces):
-            text = io.StringIO()
-            writer = csv.writer(text, lineterminator="\n")
-            if index == 0:
-                writer.writerow(map(escape_cell, [*TIME_COLUMNS, *jobs.resources, *extra]))
-            times = [ticks_text(ticks, jobs.places) for ticks in (jobs.arrival, jobs.duration)]
-            demands = [[f"{value:.15g}" for value in column] for column in jobs.demand.T.tolist()]
-            writer.writerows(zip(*times, *demands, *extra.values(), strict=True))
-            content = text.getvalue().encode()
-            handle.write(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
+def holds_amounts(table: Table, column: str) -> bool:
+    return table.has_numbers(column) or (not is_description(column) and has_amounts(table, column))
+
+
+def _censored(table: Table) -> np.ndarray | None:
+    """None too where the column holds something else, which is then ignored like any other."""
+    if CENSORED not in table.columns:
+        return None
+    flags = [_FLAGS.get(cell.lower()) for cell in table.columns[CENSORED].tolist()]
+    return None if None in flags else np.array(flags)

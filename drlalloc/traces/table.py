@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -56,6 +56,15 @@ class Table:
         if column in self.repeated:
             raise InputError(f"{self.path} has more than one column '{column}'. Rename or remove one.")
         return self.columns[column]
+
+    def sample(self, column: str) -> list[str]:
+        return [cell for cell in self.columns[column][:1000].tolist() if cell]
+
+    def is_plain(self, column: str) -> bool:
+        return re.search(r"[^0-9.]", "".join(self.text(column).tolist())) is None
+
+    def with_cells(self, column: str, cells: np.ndarray) -> "Table":
+        return replace(self, columns={**self.columns, column: cells})
 
     def has_numbers(self, column: str) -> bool:
         """Whether most filled cells look like numbers, so that any other cell is a fault in the file."""

@@ -69,14 +69,17 @@ def test_all_seven_real_parts_together(google_traces):
 
 @pytest.mark.parametrize(
     ("choice", "rows"),
-    [("clip", ["0,10,1,1", "0,20,4,0", "10,10,1,1"]), ("drop", ["0,10,1,1"])],
+    [
+        ("clip", ["arrival,duration,cpu,gpu,censored", "0,10,1,1,0", "0,20,4,0,0", "10,10,1,1,1"]),
+        ("drop", ["arrival,duration,cpu,gpu", "0,10,1,1"]),
+    ],
 )
 def test_open_ended_jobs_need_a_choice_and_are_accounted_for(cli, choice, rows):
     Path("export.csv").write_text(EXPORT)
     words = ["trace", "import", "csv", "export.csv", *MAP, "--out", "jobs.csv"]
     assert "--open-ended" in cli(*words, status=2).stderr
     account = cli(*words, "--open-ended", choice).stdout
-    assert Path("jobs.csv").read_text().split() == ["arrival,duration,cpu,gpu", *rows]
+    assert Path("jobs.csv").read_text().split() == rows
     assert "no arrival: 1 of 3 rows, holding 80.0% of cpu, 0.0% of gpu time" in account
     assert "no end: 1 of 3 rows, holding 10.0% of cpu, 50.0% of gpu time" in account
 
