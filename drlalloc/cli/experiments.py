@@ -73,6 +73,8 @@ def train(experiment: str | None, out: Path, **flags: Any) -> None:
     # A bare name such as headroom would mean the built-in policy.
     name = shlex.quote(f"./{out}" if str(out) in chosen.study.policies else str(out))
     click.echo(f"Trained for {len(trained.curve)} iterations in {seconds:.0f} s. Use it with --policy {name}")
+    if remark := chosen.study.closing_remark(trained, out):
+        click.echo(remark)
 
 
 @click.command()

@@ -7,14 +7,14 @@ under [parts], and last the user's flags.
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from drlalloc.experiment.bundled import built_in_experiments
-from drlalloc.experiment.settings import Settings
+from drlalloc.experiment.settings import Settings, flatten
 from drlalloc.experiment.study import Study, find_study
 from drlalloc.messages import InputError, suggestion
 from drlalloc.traces.text import read_text
@@ -31,6 +31,9 @@ class Experiment:
     name: str
     study: Study[Any]
     parts: Mapping[str, Settings]  # an experiment without parts has one, named ""
+    # The dotted names of what the user set in each part, in a flag or a file of their own.
+    given: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    whole_built_in: bool = False  # a built-in experiment, with all its parts
 
 
 def load_experiment(
@@ -47,7 +50,8 @@ def load_experiment(
         )
     study = find_study(str(document.pop("study", DEFAULT)))
     document.pop("description", None)
-    source = path.stem if path in built_in_experiments().values() else str(path)
+    built_in = path in built_in_experiments().values()
+    source = path.stem if built_in else str(path)
     _anchor_paths(document, study.settings.path_keys, path.parent)
 
     tables = {layer: _table(document.pop(layer, {}), layer, source) for layer in _LAYERS}
@@ -64,12 +68,13 @@ def load_experiment(
             advice = suggestion(part, parts) if parts else "It has no parts for this command."
             raise InputError(f"The experiment {source} has no part '{part}'. {advice}")
 
-    settings = {}
+    settings, given = {}, {}
     for part in only or parts or [""]:
         values = merge(document, _table(parts.get(part, {}), part, source))
         own_flags = merge(flags, _table(part_flags.get(part, {}), part, "--set"))
         settings[part] = _validate(study.settings, merge(values, own_flags), own_flags, source)
-    return Experiment(path.stem, study, settings)
+        given[part] = frozenset(flatten(study.settings, own_flags if built_in else merge(values, own_flags)))
+    return Experiment(path.stem, study, settings, given, built_in and not only and not part_flags)
 
 
 def describe(path: Path) -> str:

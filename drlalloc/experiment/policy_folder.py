@@ -1,6 +1,8 @@
 """A trained policy on disk: weights.safetensors, policy.json and curve.csv."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,18 @@ FORMAT = 1
 def save_policy(folder: Path, trained: Trained, study: str, command: str) -> None:
     write_atomic(folder / "weights.safetensors", pack(trained.weights))
     write_atomic(folder / "curve.csv", csv_text(trained.curve))
+    with suppress(OSError, InputError, KeyError):
+        # A command that found the training finished did not make this policy.
+        earlier = read_versioned(folder / "policy.json", FORMAT)
+        if earlier["iterations"] == len(trained.curve):
+            command = earlier["command"]
     description = {
         "format": FORMAT,
         "study": study,
         "command": command,
         "iterations": len(trained.curve),
         "settings": dict(trained.info),
+        "made_with": [stretch._asdict() for stretch in trained.made_with],
     }
     write_atomic(folder / "policy.json", json.dumps(description, indent=2) + "\n")
 
@@ -47,7 +55,7 @@ def load_policy(folder: Path, study: str | None) -> Trained:
 
 
 def shipped_policy(name: str, study: str) -> Trained:
-    return load_policy(POLICIES / name, study)
+    return replace(load_policy(POLICIES / name, study), shipped=name)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

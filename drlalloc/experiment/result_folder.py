@@ -21,7 +21,7 @@ def save_results(folder: Folder, results: Results) -> None:
         name: {"rows": len(table), "text": list(table.select_dtypes(exclude=["number", "bool"]))}
         for name, table in tables.items()
     }
-    folder.write_manifest(notes=results.manifest["notes"], tables=layout)
+    folder.write_manifest(**results.manifest, tables=layout)
 
 
 def load_results(path: Path) -> Results:

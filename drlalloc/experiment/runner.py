@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from drlalloc.experiment.cell_file import Block, StoredCell
 from drlalloc.experiment.executors import Workers
-from drlalloc.experiment.identity import Digests
+from drlalloc.experiment.identity import Digests, Identity
 from drlalloc.experiment.store import Store
 from drlalloc.experiment.study import Cell, Fit, Trained
-from drlalloc.experiment.tasks import Tables, run_cell, train_slice
+from drlalloc.experiment.tasks import Tables, run_cell, stamped, train_slice
+from drlalloc.experiment.work import PlannedCell
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.messages import InputError, note
 
@@ -32,22 +34,27 @@ def run_fits(fits: Mapping[str, Fit], workers: Workers, store: Store, digests: D
 
     def carry_on(name: str, checkpoint: Checkpoint) -> None:
         fit = fits[name]
-        if checkpoint.iterations > fit.iterations:
+        end = (
+            min(checkpoint.level_at or fit.iterations, fit.iterations) if fit.until_level else fit.iterations
+        )
+        if checkpoint.iterations > end:
             raise InputError(
                 f"This folder has already trained for {checkpoint.iterations} iterations, more than the "
-                f"{fit.iterations} asked for. Ask for at least that many, or choose another --out."
+                f"{end} asked for. Ask for at least that many, or choose another --out."
             )
-        progress.update(checkpoint.iterations - done[name])
-        done[name] = checkpoint.iterations
-        if checkpoint.iterations < fit.iterations:
+        finished = checkpoint.begun and checkpoint.iterations == end
+        reached = fit.iterations if finished else checkpoint.iterations
+        progress.update(reached - done[name])
+        done[name] = reached
+        if finished:
+            curve = pd.DataFrame({"iteration": np.arange(1, end + 1), **checkpoint.curve})
+            trained[name] = Trained(checkpoint.weights, fit.info, curve, made_with=checkpoint.made_with)
+            store.save_policy(name, trained[name])
+        else:
             digest = digests.of_training(fit)
             queue.append(
                 (name, partial(train_slice, fit, digest, checkpoint, SLICE_SECONDS, workers.threads))
             )
-        else:
-            curve = pd.DataFrame({"iteration": np.arange(1, fit.iterations + 1), **checkpoint.curve})
-            trained[name] = Trained(checkpoint.weights, fit.info, curve)
-            store.save_policy(name, trained[name])
 
     with _progress("training", sum(fit.iterations for fit in fits.values()), "it") as progress:
         for name in fits:
@@ -63,23 +70,40 @@ def run_fits(fits: Mapping[str, Fit], workers: Workers, store: Store, digests: D
 def run_cells(
     cells: Sequence[Cell], trained: Callable[[Fit], Trained], workers: Workers, store: Store, digests: Digests
 ) -> list[Tables]:
-    """Each cell's tables, in the order of `cells`."""
-    names = [digests.of((cell.function, cell.args, cell.fits)) for cell in cells]
-    finished: dict[str, Tables] = {}
+    """Each cell's tables, in the order of `cells`, for cells that belong to no experiment."""
+    planned = [PlannedCell(cell, digests.of_cell(cell), "", 0) for cell in cells]
+    finished = finish_cells(planned, trained, workers, store)
+    return [finished[each.identity].tables(each.cell.runs) for each in planned]
+
+
+def finish_cells(
+    cells: Sequence[PlannedCell], trained: Callable[[Fit], Trained], workers: Workers, store: Store
+) -> dict[Identity, StoredCell]:
+    """Run whatever the store lacks: a whole cell, or its further runs."""
+    longest: dict[str, PlannedCell] = {}
+    for planned in cells:
+        rival = longest.setdefault(planned.identity.digest, planned)
+        if (planned.cell.runs or 0) > (rival.cell.runs or 0):
+            longest[planned.identity.digest] = planned
+    finished: dict[Identity, StoredCell] = {}
     queue: Queue = deque()
-    for name, cell in dict(zip(names, cells, strict=True)).items():
-        stored = store.cell(name)
-        if stored is not None:
-            finished[name] = stored
-        else:
+    for name, planned in longest.items():
+        cell = planned.cell
+        stored = finished[planned.identity] = store.cell(planned.identity) or StoredCell.of(planned)
+        runs = None if cell.runs is None else range(stored.runs, cell.runs)
+        if runs or not stored.blocks:
             fits = {role: trained(fit) if isinstance(fit, Fit) else fit for role, fit in cell.fits.items()}
-            queue.append((name, partial(run_cell, cell.function, cell.args, fits, workers.threads)))
+            task = partial(run_cell, cell.function, cell.args, fits, workers.threads, runs)
+            queue.append((name, partial(stamped, task)))
     with _progress("evaluating", len(queue), "cell") as progress:
-        for name, tables in _drain(queue, workers):
-            store.save_cell(name, tables)
-            finished[name] = tables
+        for name, (tables, versions) in _drain(queue, workers):
+            planned = longest[name]
+            stored = finished[planned.identity]
+            block = Block(tables, (planned.cell.runs or 0) - stored.runs, versions)
+            finished[planned.identity] = StoredCell.of(planned, *stored.blocks, block)
+            store.save_cell(finished[planned.identity])
             progress.update()
-    return [finished[name] for name in names]
+    return finished
 
 
 def _drain(queue: Queue, workers: Workers) -> Iterator[tuple[str, Any]]:

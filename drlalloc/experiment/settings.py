@@ -1,5 +1,6 @@
 """The base of every study's settings, and list types that accept `50,75` and `50:350:50`."""
 
+from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, ClassVar
 
@@ -12,6 +13,30 @@ class Section(BaseModel):
     """A frozen, validated group of settings."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    # For each setting that a release added, the value that gives the behaviour from before it.
+    # Older folders go on with that value. Changing a default needs no entry.
+    before: ClassVar[Mapping[str, object]] = {}
+
+    @classmethod
+    def sections(cls) -> dict[str, type["Section"]]:
+        kinds = {name: field.annotation for name, field in cls.model_fields.items()}
+        return {
+            name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Section)
+        }
+
+
+def flatten(model: type[Section], values: Mapping[str, object]) -> dict[str, object]:
+    """Those values that are settings of `model`, by dotted name."""
+    flat: dict[str, object] = {}
+    sections = model.sections()
+    for name, value in values.items():
+        if name in sections:
+            inner = flatten(sections[name], value) if isinstance(value, Mapping) else {}
+            flat |= {f"{name}.{key}": item for key, item in inner.items()}
+        elif name in model.model_fields:
+            flat[name] = value
+    return flat
 
 
 def _expand_range(text: str) -> list[str]:
@@ -50,6 +75,8 @@ class Settings(Section):
 
     # Settings that may name a file, which an experiment file then gives relative to itself.
     path_keys: ClassVar[tuple[str, ...]] = ("policies", "baseline")
+    # Groups of settings that exclude each other. A later layer's replaces an earlier layer's.
+    rivals: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     seed: int = Field(default=0, ge=0, lt=2**31)
     runs: int = Field(default=20, ge=1, le=100_000)
@@ -59,6 +86,11 @@ class Settings(Section):
     train_seeds: int = Field(default=0, ge=0, le=100)
     # Also return the table "placements" for the first run.
     placements: bool = False
+
+    def axes(self) -> dict[str, int]:
+        """The length of each list of numbers. A sweep runs every combination of them."""
+        lists = {name: value for name, value in self if isinstance(value, tuple) and len(value) > 1}
+        return {name: len(set(value)) for name, value in lists.items() if isinstance(value[0], int | float)}
 
     def chosen_policies(self, default: tuple[str, ...]) -> tuple[str, ...]:
         """The policies to run, the baseline among them, each once."""

@@ -2,25 +2,35 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from importlib import metadata
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import FileLock, Timeout
 
+from drlalloc.experiment.cell_file import StoredCell, read_cell, write_cell
+from drlalloc.experiment.identity import Identity
 from drlalloc.experiment.policy_folder import read_versioned, save_policy
-from drlalloc.experiment.study import Trained
-from drlalloc.experiment.tasks import Tables
+from drlalloc.experiment.study import Study, Trained
 from drlalloc.files import PARTIAL_SUFFIX, write_atomic
-from drlalloc.learn.checkpoint import Checkpoint
+from drlalloc.learn.checkpoint import Checkpoint, Stretch
 from drlalloc.messages import InputError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
+CHECKPOINT = "checkpoint.safetensors"
 _LOCK = ".lock"
-_PACKAGES = ("drlalloc", "numpy", "pandas", "scipy", "jax", "jaxlib", "flax", "evosax", "optax")
+
+Manifest = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The work that a result folder holds."""
+
+    cells: Mapping[str, StoredCell] = field(default_factory=dict)  # by file name, without .json
+    fits: Mapping[str, Identity] = field(default_factory=dict)  # by folder name
 
 
 class Store:
@@ -35,57 +45,97 @@ class Store:
     def save_policy(self, fit: str, trained: Trained) -> None:
         return
 
-    def cell(self, digest: str) -> Tables | None:
+    def cell(self, identity: Identity) -> StoredCell | None:
         return None
 
-    def save_cell(self, digest: str, tables: Tables) -> None:
+    def save_cell(self, cell: StoredCell) -> None:
         return
 
 
 class Folder(Store):
-    def __init__(self, path: Path, manifest: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, manifest: Manifest, study: Study[Any], contents: Contents) -> None:
         self.path = path
         self.manifest = manifest
+        self._study = study
+        self._cells = {cell.identity: cell for cell in contents.cells.values() if cell.blocks}
+        self._file_names = {cell.identity.inputs: name for name, cell in contents.cells.items()}
 
     def _fit_folder(self, fit: str) -> Path:
         return self.path if self.manifest["kind"] == "policy" else self.path / "fits" / fit
 
     def checkpoint(self, fit: str) -> Checkpoint:
-        path = self._fit_folder(fit) / "checkpoint.safetensors"
+        path = self._fit_folder(fit) / CHECKPOINT
         try:
-            return Checkpoint.from_bytes(path.read_bytes()) if path.exists() else Checkpoint()
+            stored = Checkpoint.from_bytes(path.read_bytes()) if path.exists() else Checkpoint()
         except ValueError as error:
             raise InputError(f"{path} cannot be used: {error}. Delete it to train from the start.") from None
+        if stored.iterations and not stored.made_with:
+            # Format 1 kept versions in the manifest alone.
+            return replace(stored, made_with=(Stretch(stored.iterations, self.manifest["versions"]),))
+        return stored
 
     def save_checkpoint(self, fit: str, checkpoint: Checkpoint) -> None:
-        write_atomic(self._fit_folder(fit) / "checkpoint.safetensors", checkpoint.to_bytes())
+        write_atomic(self._fit_folder(fit) / CHECKPOINT, checkpoint.to_bytes())
 
     def save_policy(self, fit: str, trained: Trained) -> None:
-        save_policy(self._fit_folder(fit), trained, self.manifest["study"], self.manifest["command"])
+        folder = self._fit_folder(fit)
+        for name, text in self._study.policy_files(trained).items():
+            write_atomic(folder / name, text)
+        save_policy(folder, trained, self.manifest["study"], self.manifest["command"])
 
-    def cell(self, digest: str) -> Tables | None:
-        try:
-            stored = json.loads((self.path / "cells" / f"{digest}.json").read_bytes())
-            return {name: pd.DataFrame(columns) for name, columns in stored.items()}
-        except (FileNotFoundError, ValueError, AttributeError):
-            return None  # a damaged cell is simply run again
+    def cell(self, identity: Identity) -> StoredCell | None:
+        return self._cells.get(identity)
 
-    def save_cell(self, digest: str, tables: Tables) -> None:
-        columns = {name: table.to_dict("list") for name, table in tables.items()}
-        write_atomic(self.path / "cells" / f"{digest}.json", json.dumps(columns))
+    def save_cell(self, cell: StoredCell) -> None:
+        inputs = cell.identity.inputs
+        write_cell(cell_path(self.path, self._file_names.get(inputs, inputs)), cell)
 
-    def write_manifest(self, **additions: Any) -> None:
-        write_atomic(self.path / MANIFEST, json.dumps({**self.manifest, **additions}, indent=2) + "\n")
+    def write_manifest(self, **additions: object) -> None:
+        write_manifest(self.path, {**self.manifest, **additions})
 
 
-def new_manifest(**fields: Any) -> dict[str, Any]:
-    return {"format": FORMAT, **fields, "versions": {name: metadata.version(name) for name in _PACKAGES}}
+def cell_path(folder: Path, name: str) -> Path:
+    return folder / "cells" / f"{name}.json"
+
+
+def read_contents(path: Path, manifest: Manifest) -> Contents:
+    cells = {file.stem: read_cell(file) for file in sorted(path.glob("cells/*.json"))}
+    try:
+        fits = {
+            name: Identity(*identity)
+            for name, identity in manifest["fits"].items()
+            if (path / "fits" / name / CHECKPOINT).exists()
+        }
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path / MANIFEST} is damaged. Restore it, or choose another --out.") from None
+    return Contents({name: cell for name, cell in cells.items() if cell}, fits)
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """None for a new or empty folder. One that is not ours is refused."""
+    if not path.exists():
+        return None
+    if not path.is_dir():
+        raise InputError(f"--out {path} is a file. Name a folder.")
+    if not (path / MANIFEST).exists():
+        if any(entry.name != _LOCK and entry.suffix != PARTIAL_SUFFIX for entry in path.iterdir()):
+            raise InputError(f"{path} already holds other files. Choose a new or empty folder for --out.")
+        return None
+    manifest = read_versioned(path / MANIFEST, FORMAT)
+    parts = manifest.get("settings")
+    tables = [manifest.get("versions"), *(parts.values() if isinstance(parts, dict) else [None])]
+    if not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"{path / MANIFEST} is damaged or was not written by drlalloc. Use another folder.")
+    return manifest
+
+
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    write_atomic(path / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
 
 @contextmanager
-def open_folder(path: Path, manifest: Mapping[str, Any]) -> Iterator[Folder]:
-    """Take a new folder, or one that the same work was begun in. Any other is left as it is."""
-    _refuse_other_work(path, manifest)
+def locked(path: Path) -> Iterator[Manifest | None]:
+    """Hold a folder against other processes, and give its manifest as it then is."""
     created = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
     try:
@@ -94,47 +144,21 @@ def open_folder(path: Path, manifest: Mapping[str, Any]) -> Iterator[Folder]:
         raise InputError(
             f"{path} is in use by another process. Wait for it, or choose another --out."
         ) from None
-    with lock:
-        _refuse_other_work(path, manifest)
-        folder = Folder(path, manifest)
-        if not (path / MANIFEST).exists():
-            folder.write_manifest()
-        try:
-            yield folder
-        except InputError:
-            # Input that failed before any work was kept must not bar the corrected command.
-            if {entry.name for entry in path.iterdir()} <= {MANIFEST, _LOCK}:
-                (path / MANIFEST).unlink()
-                if created:
-                    (path / _LOCK).unlink(missing_ok=True)
-                    path.rmdir()
-            raise
-
-
-def _refuse_other_work(path: Path, manifest: Mapping[str, Any]) -> None:
-    if not path.exists():
-        return
-    if not path.is_dir():
-        raise InputError(f"--out {path} is a file. Name a folder.")
-    if not (path / MANIFEST).exists():
-        if any(entry.name != _LOCK and entry.suffix != PARTIAL_SUFFIX for entry in path.iterdir()):
-            raise InputError(f"{path} already holds other files. Choose a new or empty folder for --out.")
-        return
-    stored = read_versioned(path / MANIFEST, FORMAT)
-    if stored.get("identity") != manifest["identity"]:
-        raise InputError(
-            f"{path} was made with other settings ({_difference(stored, manifest)}). "
-            "It is left as it is: choose another --out, or delete it."
-        )
-
-
-def _difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    for field in ("kind", "study"):
-        if stored.get(field) != wanted[field]:
-            return f"its {field} is {stored.get(field)}, not {wanted[field]}"
-    for part, settings in wanted["settings"].items():
-        before = stored.get("settings", {}).get(part, {})
-        for key, value in settings.items():
-            if before.get(key, value) != value and key != "iterations":
-                return f"{key} was {json.dumps(before[key])} and is now {json.dumps(value)}"
-    return "the data, a policy's source or weights, or the amount of training differs"
+    abandoned = False
+    try:
+        with lock:
+            stored = read_manifest(path)
+            try:
+                yield stored
+            except InputError:
+                # Input that failed before any work was kept must not bar the corrected command.
+                if stored is None and {entry.name for entry in path.iterdir()} <= {MANIFEST, _LOCK}:
+                    (path / MANIFEST).unlink(missing_ok=True)
+                    abandoned = created
+                raise
+    finally:
+        if abandoned:
+            # Only now: Windows refuses to delete a file that is locked.
+            with suppress(OSError):
+                (path / _LOCK).unlink(missing_ok=True)
+                path.rmdir()

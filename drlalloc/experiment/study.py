@@ -2,7 +2,7 @@
 
 A study turns settings into *fits* (anything trained) and *cells* (one policy, scenario and training
 seed, with all its runs), and turns the resulting tables into a report. Fits and cells name their code
-as "module:attribute" and carry values, never paths, so that any worker can run them and planning
+with a `Task` and carry values, never paths, so that any worker can run them and planning
 needs no JAX.
 """
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
+    from drlalloc.experiment.format1 import Format1
+    from drlalloc.learn.checkpoint import Stretch
     from drlalloc.report.page import Report
     from drlalloc.report.results import Results
 
@@ -44,15 +46,26 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Task:
+    """Code for a worker to run. Stored work knows it by `id` and `version`, so the code may move."""
+
+    id: str  # such as "placement.evaluate"; it never changes
+    code: str  # "module:attribute"
+    version: int = 1  # raise it when the same arguments give another result
+
+
+@dataclass(frozen=True)
 class Fit:
     """Something to train: `learner(args)` gives a `drlalloc.learn.loop.Learner`."""
 
     name: str  # its folder under fits/
-    learner: str
+    learner: Task
     args: Any  # everything the result depends on, apart from the number of iterations
-    iterations: int
+    iterations: int  # 0 gives the untrained weights
     keys: Keys = field(default_factory=dict)  # label its rows in the table "curves"
     info: Mapping[str, Any] = field(default_factory=dict)  # JSON, stored beside the weights
+    # Stop at the first iteration whose statistic `level` is 1. `iterations` is then the cap.
+    until_level: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,8 @@ class Trained:
     info: Mapping[str, Any]
     # One row an iteration. It holds timings, so it is no part of the policy's identity.
     curve: pd.DataFrame = field(compare=False, repr=False)
+    shipped: str = field(default="", compare=False)  # its name, if it comes with the package
+    made_with: tuple[Stretch, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -71,12 +86,17 @@ class Cell:
 
     The table "runs" has the columns run, metric and value. `keys` are put in front of every table's
     columns and include `policy`, and `train_seed` for a policy trained in this experiment.
+
+    A cell that sets `runs`, and keeps that number out of `args`, can be extended. Its function also gets
+    `runs=range(first, stop)`, and numbers the rows of "runs" from 0 whatever the first is. Other tables
+    are joined as they come, so one that is wanted once is returned only with run 0.
     """
 
     keys: Keys
-    function: str
+    function: Task
     args: Any
     fits: Mapping[str, Fit | Trained] = field(default_factory=dict)
+    runs: int | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +111,7 @@ class Study(ABC, Generic[SettingsT]):
     policies: ClassVar[Mapping[str, str]]  # name: one line
     workloads: ClassVar[Mapping[str, str]]
     settings: type[SettingsT]
+    format1: ClassVar[Format1] = {}
 
     @abstractmethod
     def training(self, settings: SettingsT, context: Context) -> Fit:
@@ -103,6 +124,14 @@ class Study(ABC, Generic[SettingsT]):
     @abstractmethod
     def report(self, results: Results) -> Report:
         """Figures, tables and claims for whatever rows the results hold."""
+
+    def policy_files(self, trained: Trained) -> Mapping[str, str]:
+        """Text files, by name, to write into the folder of a finished policy."""
+        return {}
+
+    def closing_remark(self, trained: Trained, folder: Path) -> str | None:
+        """What `drlalloc train` prints last."""
+        return None
 
 
 def resolve(reference: str) -> Any:

@@ -2,22 +2,36 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import metadata
 from typing import Any
 
 import pandas as pd
 
-from drlalloc.experiment.study import Fit, Trained, resolve
+from drlalloc.experiment.study import Fit, Task, Trained, resolve
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.learn.cores import THREADS, run_jax_inline
 from drlalloc.messages import collect_notes
 
 Tables = dict[str, pd.DataFrame]
 
+_PACKAGES = ("drlalloc", "numpy", "pandas", "scipy", "jax", "jaxlib", "flax", "evosax", "optax")
+
 # A learner holds compiled code, which the next slice of its fit needs again.
 _LEARNERS_KEPT = 16
 _learners: OrderedDict[str, Any] = OrderedDict()
 _lock = threading.Lock()
+
+
+@cache
+def package_versions() -> Mapping[str, str]:
+    return {name: metadata.version(name) for name in _PACKAGES}
+
+
+def stamped(task: Callable[[], Tables]) -> tuple[Tables, Mapping[str, str]]:
+    """A result with the versions of the worker that made it, which may not be the client's."""
+    return task(), package_versions()
 
 
 def train_slice(
@@ -29,16 +43,21 @@ def train_slice(
     THREADS.set(threads)
     with collect_notes() as notes:
         with _lock:
-            learner = _learners.pop(digest, None) or resolve(fit.learner)(fit.args)
+            learner = _learners.pop(digest, None) or resolve(fit.learner.code)(fit.args)
             _learners[digest] = learner
             if len(_learners) > _LEARNERS_KEPT:
                 _learners.popitem(last=False)
-        return advance(learner, start, fit.iterations, seconds), notes
+        checkpoint = advance(learner, start, fit.iterations, seconds, fit.until_level)
+    return checkpoint.stamped(package_versions()), notes
 
 
-def run_cell(function: str, args: Any, fits: Mapping[str, Trained], threads: int) -> Tables:
+def run_cell(
+    function: Task, args: object, fits: Mapping[str, Trained], threads: int, runs: range | None = None
+) -> Tables:
     run_jax_inline()
     THREADS.set(threads)
     with collect_notes() as notes:
-        tables: Tables = dict(resolve(function)(args, **fits))
+        tables: Tables = dict(resolve(function.code)(args, **fits, **({"runs": runs} if runs else {})))
+    if runs and "runs" in tables:
+        tables["runs"] = tables["runs"].assign(run=tables["runs"]["run"] + runs.start)
     return tables | ({"notes": pd.DataFrame({"text": notes})} if notes else {})

@@ -1,28 +1,58 @@
 """A learner's whole state and its curve so far, in one file so that it is replaced at once."""
 
-from dataclasses import dataclass, field
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from drlalloc.learn.archive import pack, unpack
 
-FORMAT = 1
+FORMAT = 2
+
+
+class Stretch(NamedTuple):
+    """Training by one set of package versions, from the end of the stretch before."""
+
+    until: int  # iterations
+    versions: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    leaves: list[np.ndarray] = field(default_factory=list)  # the state, flattened
+    # The state by each leaf's path. Format 1 kept only their order, so its names are 000000, 000001, ...
+    leaves: dict[str, np.ndarray] = field(default_factory=dict)
     curve: dict[str, np.ndarray] = field(default_factory=dict)  # one value an iteration
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # the policy at this point
+    made_with: tuple[Stretch, ...] = ()
+
+    @property
+    def begun(self) -> bool:
+        return "seconds" in self.curve
 
     @property
     def iterations(self) -> int:
         return len(self.curve.get("seconds", ()))
 
+    @property
+    def level_at(self) -> int | None:
+        """After how many iterations the learner first found its curve level."""
+        level = np.flatnonzero(self.curve.get("level", np.empty(0)) == 1)
+        return int(level[0]) + 1 if len(level) else None
+
+    def stamped(self, versions: Mapping[str, str]) -> "Checkpoint":
+        """With the iterations since the last stamp put down to these versions."""
+        earlier = self.made_with
+        if earlier and earlier[-1].versions == versions:
+            earlier = earlier[:-1]
+        return replace(self, made_with=(*earlier, Stretch(self.iterations, versions)))
+
     def to_bytes(self) -> bytes:
+        made_with = np.frombuffer(json.dumps(self.made_with).encode(), np.uint8)
         return pack(
-            {"format": np.array(FORMAT)}
-            | {f"state/{index:06d}": leaf for index, leaf in enumerate(self.leaves)}
+            {"format": np.array(FORMAT), "made_with": made_with}
+            | {f"state/{name}": leaf for name, leaf in self.leaves.items()}
             | {f"curve/{name}": values for name, values in self.curve.items()}
             | {f"weights/{name}": values for name, values in self.weights.items()}
         )
@@ -30,12 +60,14 @@ class Checkpoint:
     @classmethod
     def from_bytes(cls, content: bytes) -> "Checkpoint":
         arrays = unpack(content)
-        if arrays.get("format") != FORMAT:
-            raise ValueError(f"its format is {arrays.get('format')}, and this release reads {FORMAT}")
+        if arrays.get("format") not in range(1, FORMAT + 1):
+            raise ValueError(f"its format is {arrays.get('format')}, and this release reads up to {FORMAT}")
 
         def group(prefix: str) -> dict[str, np.ndarray]:
             return {
                 name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
             }
 
-        return cls(list(group("state/").values()), group("curve/"), group("weights/"))
+        stretches = json.loads(arrays["made_with"].tobytes()) if "made_with" in arrays else []
+        made_with = tuple(Stretch(*stretch) for stretch in stretches)
+        return cls(group("state/"), group("curve/"), group("weights/"), made_with)

@@ -119,7 +119,7 @@ def test_a_full_disk_loses_nothing_that_was_finished(toy, monkeypatch, failing):
         ("p/weights.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
         ("p/weights.safetensors", lambda content: content[:20], "damaged"),
         ("p/policy.json", lambda content: content.replace(b'"format": 1', b'"format": 9'), "newer"),
-        ("s/manifest.json", lambda content: content.replace(b'"format": 1', b'"format": 9'), "newer"),
+        ("s/manifest.json", lambda content: content.replace(b'"format": 2', b'"format": 9'), "newer"),
         ("s/manifest.json", lambda content: content[:30], "damaged"),
         ("s/runs.csv", lambda content: content[:300], "damaged"),
     ],

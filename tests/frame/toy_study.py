@@ -5,7 +5,7 @@ import pandas as pd
 
 from drlalloc.experiment.policy_folder import load_policy
 from drlalloc.experiment.settings import Count, Positives, Settings
-from drlalloc.experiment.study import Cell, Fit, Plan, Study
+from drlalloc.experiment.study import Cell, Fit, Plan, Study, Task
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import note
 from drlalloc.report.claims import Claim, interval_text
@@ -14,6 +14,7 @@ from drlalloc.report.page import Report, Section
 from drlalloc.report.statistics import paired
 
 TRUTH = 3.0
+MEASURE = Task("toy.measure", f"{__name__}:measure")
 
 
 class ToySettings(Settings):
@@ -37,15 +38,13 @@ class Averager:
         return state
 
 
-def measure(args, policy=None):
-    seed, noise, runs = args
+def measure(args, runs, policy=None):
+    seed, noise = args
     if noise > 5:
         note("That is a lot of noise.")
     guess = policy.weights["guess"][0] if policy else 0.0
-    errors = [
-        abs(generator_for(seed, "test", noise, run).normal(TRUTH, noise) - guess) for run in range(runs)
-    ]
-    return {"runs": pd.DataFrame({"run": range(runs), "metric": "error", "value": errors})}
+    errors = [abs(generator_for(seed, "test", noise, run).normal(TRUTH, noise) - guess) for run in runs]
+    return {"runs": pd.DataFrame({"run": range(len(runs)), "metric": "error", "value": errors})}
 
 
 class Toy(Study):
@@ -57,7 +56,9 @@ class Toy(Study):
 
     def _fit(self, settings, seed):
         keys = {"policy": "learned", "train_seed": seed}
-        return Fit(f"learned-{seed}", f"{__name__}:Averager", seed, settings.iterations, keys)
+        return Fit(
+            f"learned-{seed}", Task("toy.average", f"{__name__}:Averager"), seed, settings.iterations, keys
+        )
 
     def training(self, settings, context):
         return self._fit(settings, settings.seed)
@@ -76,9 +77,7 @@ class Toy(Study):
             for noise in settings.noise:
                 for seed, fits in variants.items():
                     keys = {"policy": policy, "train_seed": seed, "noise": noise}
-                    cells.append(
-                        Cell(keys, f"{__name__}:measure", (settings.seed, noise, settings.runs), fits)
-                    )
+                    cells.append(Cell(keys, MEASURE, (settings.seed, noise), fits, settings.runs))
         return Plan(cells)
 
     def report(self, results):

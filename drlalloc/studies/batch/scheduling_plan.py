@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Fit, Keys, Plan, Trained
+from drlalloc.experiment.study import Cell, Fit, Keys, Plan, Task, Trained
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.batch.deeprm import jobs
 from drlalloc.studies.batch.settings import BatchSettings
@@ -69,7 +69,7 @@ def training_fit(settings: BatchSettings) -> Fit:
 def plan_scheduling(settings: BatchSettings) -> Plan:
     family = FAMILIES[settings.problem]
     loads = _loads(settings, [family.default_load])
-    function = f"drlalloc.studies.batch.{settings.problem}.cell:evaluate"
+    function = Task(f"batch.{settings.problem}.evaluate", f"{__package__}.{settings.problem}.cell:evaluate")
     cells = []
     for policy in settings.chosen_policies(tuple(family.policies)):
         heuristic = policy if policy in family.heuristics else None
@@ -107,7 +107,7 @@ def _fit(settings: BatchSettings, policy: str, train_seed: int, loads: Sequence[
         "learning_rate": settings.learning_rate,
         **({"penalties": penalties.model_dump()} if settings.problem == "tvw" else {}),
     }
-    learner = f"drlalloc.studies.batch.{settings.problem}.cell:Trainee"
+    learner = Task(f"batch.{settings.problem}.train", f"{__package__}.{settings.problem}.cell:Trainee")
     keys: Keys = {"policy": policy, "train_seed": train_seed}
     return Fit(f"{policy}-{train_seed}", learner, training, settings.iterations, keys, info)
 

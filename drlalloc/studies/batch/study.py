@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from drlalloc.experiment.study import Context, Fit, Plan, Study
 from drlalloc.messages import InputError
 from drlalloc.studies.batch.assignment.plan import POLICIES, plan_assignment
+from drlalloc.studies.batch.format1 import FORMAT1
 from drlalloc.studies.batch.scheduling_plan import FAMILIES, plan_scheduling, training_fit
 from drlalloc.studies.batch.settings import BatchSettings
 
@@ -24,6 +25,7 @@ class BatchStudy(Study[BatchSettings]):
         "synthetic": "random tasks, jobs or time-varying workloads, by problem; gaaco also takes a task file"
     }
     settings = BatchSettings
+    format1 = FORMAT1
 
     def training(self, settings: BatchSettings, context: Context) -> Fit:
         if settings.problem == "gaaco":

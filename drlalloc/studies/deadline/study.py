@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained
 from drlalloc.messages import InputError, note, suggestion
 
+from .format1 import FORMAT1
 from .model import Clusters, Jobs
 from .scenario import Scenario, load_scenarios
 from .settings import ITERATIONS, CellArgs, DeadlineSettings, FitArgs
@@ -28,6 +29,7 @@ POLICIES = {
     "random": "any cluster",
 }
 FEWEST_TRAINING_JOBS = 100
+EVALUATE = Task("deadline.evaluate", f"{__package__}.evaluation:evaluate")
 
 # A policy's algorithm, and its fit for each training seed.
 Variants = tuple[str, Mapping[int | None, Mapping[str, Fit | Trained]]]
@@ -39,6 +41,7 @@ class DeadlineStudy(Study[DeadlineSettings]):
     policies: ClassVar[Mapping[str, str]] = POLICIES
     workloads: ClassVar[Mapping[str, str]] = PATTERNS
     settings = DeadlineSettings
+    format1 = FORMAT1
 
     def training(self, settings: DeadlineSettings, context: Context) -> Fit:
         _note_unused(settings, ("jobs", "runs"), "in training, which has training.jobs and training.episodes")
@@ -85,7 +88,7 @@ class DeadlineStudy(Study[DeadlineSettings]):
                 )
                 for seed, fits in variants.items():
                     keys = {"policy": policy, "train_seed": seed, **labels}
-                    cells.append(Cell(keys, f"{__package__}.evaluation:evaluate", args, fits))
+                    cells.append(Cell(keys, EVALUATE, args, fits))
         return Plan(cells, data)
 
     def report(self, results: Results) -> Report:
@@ -178,7 +181,7 @@ def _fit(settings: DeadlineSettings, algo: str, scenario: Scenario, train_seed: 
     }
     return Fit(
         name=f"{algo}-{train_seed}",
-        learner=f"{__package__}.training:ValueLearner",
+        learner=Task("deadline.value", f"{__package__}.training:ValueLearner"),
         args=FitArgs(clusters=scenario.clusters, workload=scenario.workload, **recipe),
         iterations=settings.iterations or ITERATIONS[algo],
         keys={"policy": algo, "train_seed": train_seed, "trained_on": scenario.description},

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from drlalloc.experiment.study import Cell, Context, Fit, Keys, Plan, Study, Trained
+from drlalloc.experiment.study import Cell, Context, Fit, Keys, Plan, Study, Task, Trained
 from drlalloc.messages import InputError, note
 from drlalloc.studies.edge.arguments import AgentJob, HoldOutJob, PredictorJob, Scenario, ScheduleJob
 from drlalloc.studies.edge.best_nodes import Query, check_task
+from drlalloc.studies.edge.format1 import FORMAT1
 from drlalloc.studies.edge.matrix import Matrix
 from drlalloc.studies.edge.settings import (
     LEARNED,
@@ -40,6 +41,7 @@ class Edge(Study[EdgeSettings]):
     policies: ClassVar = STRATEGIES | PREDICTORS
     workloads: ClassVar = WORKLOADS
     settings = EdgeSettings
+    format1 = FORMAT1
 
     def training(self, settings: EdgeSettings, context: Context) -> Fit:
         matrix, _ = load_matrix(settings, context)
@@ -59,7 +61,13 @@ class Edge(Study[EdgeSettings]):
         info = {"algo": algo, "workload": matrix.source, "model": settings.model.model_dump()}
         names = {"metrics": settings.metrics, "tasks": list(matrix.tasks), "nodes": list(matrix.nodes)}
         job = PredictorJob(matrix, algo, settings.model, settings.seed)
-        return Fit(algo, f"{_PACKAGE}.prediction:PredictorLearner", job, iterations, info=info | names)
+        return Fit(
+            algo,
+            Task("edge.predictor", f"{_PACKAGE}.prediction:PredictorLearner"),
+            job,
+            iterations,
+            info=info | names,
+        )
 
     def plan(self, settings: EdgeSettings, context: Context) -> Plan:
         chosen = settings.chosen_policies(tuple(STRATEGIES))
@@ -134,7 +142,10 @@ def _model_cell(policy: str, model: Trained, settings: EdgeSettings, context: Co
         later, _ = load_matrix(settings.model_copy(update={"metrics": metrics}) if own else settings, context)
     keys = {"policy": policy, "workload": model.info["workload"]}
     return Cell(
-        keys, f"{_PACKAGE}.best_nodes:consult", Query(settings.task, settings.top, later), {"model": model}
+        keys,
+        Task("edge.consult", f"{_PACKAGE}.best_nodes:consult"),
+        Query(settings.task, settings.top, later),
+        {"model": model},
     )
 
 
@@ -150,7 +161,11 @@ def _hold_out_cells(policy: str, matrix: Matrix, settings: EdgeSettings) -> Iter
     }
     for observed in dict.fromkeys(settings.observed):
         job = HoldOutJob(fit, observed, settings.hold_out, settings.split, settings.runs)
-        yield Cell({**keys, "observed": observed}, f"{_PACKAGE}.prediction:score_hold_outs", job)
+        yield Cell(
+            {**keys, "observed": observed},
+            Task("edge.hold_out", f"{_PACKAGE}.prediction:score_hold_outs"),
+            job,
+        )
 
 
 def _scenario(settings: EdgeSettings, matrix: Matrix, load: float) -> Scenario:
@@ -166,7 +181,7 @@ def _agent_fit(algo: str, scenario: Scenario, settings: EdgeSettings, train_seed
     info: dict[str, Any] = {"algo": algo, "workload": scenario.matrix.source, "load": scenario.load}
     return Fit(
         f"{algo}-{train_seed}",
-        f"{_PACKAGE}.agent:AgentLearner",
+        Task("edge.agent", f"{_PACKAGE}.agent:AgentLearner"),
         AgentJob(scenario, algo == "guided-rl", train_seed),
         settings.iterations or RL_ITERATIONS,
         {"policy": algo, "train_seed": train_seed, "workload": info["workload"], "load": scenario.load},
@@ -192,7 +207,12 @@ def _strategy_cells(
             settings.placements,
         )
         keys: Keys = {"policy": policy, "workload": matrix.source, "split": settings.split, "load": load}
-        cell = Cell(keys, f"{_PACKAGE}.scheduling:run_strategy", job, {"agent": trained} if trained else {})
+        cell = Cell(
+            keys,
+            Task("edge.schedule", f"{_PACKAGE}.scheduling:run_strategy"),
+            job,
+            {"agent": trained} if trained else {},
+        )
         if trained or policy not in LEARNED:
             yield cell
             continue

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from drlalloc.experiment.identity import Digests
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.report.page import Report
 from drlalloc.report.results import Results
+from drlalloc.studies.energy.format1 import FORMAT1, jobs_digest
 from drlalloc.studies.energy.layout import fits_network, replay_bytes
 from drlalloc.studies.energy.scenario import WORKLOADS, Inputs, Scenario, read_inputs
 from drlalloc.studies.energy.settings import EnergySettings, Learning
@@ -20,6 +20,7 @@ BASELINES = {
     "ferpts-style": "our stand-in for FERPTS: Greedy, then five congestion-aware passes",
 }
 MAX_REPLAY_BYTES = 150_000_000
+EVALUATE = Task("energy.evaluate", f"{__package__}.evaluation:evaluate")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class EnergyStudy(Study[EnergySettings]):
     policies: ClassVar[dict[str, str]] = {"dqn": "two-stage deep Q-network", **BASELINES}
     workloads: ClassVar[dict[str, str]] = WORKLOADS
     settings = EnergySettings
+    format1 = FORMAT1
 
     def training(self, settings: EnergySettings, context: Context) -> Fit:
         inputs = read_inputs(settings, context)
@@ -64,7 +66,7 @@ class EnergyStudy(Study[EnergySettings]):
                 args = Evaluation(scenario, baseline, settings.seed, runs, settings.placements)
                 for train_seed, fits in self._fits(policy, settings, inputs, scenario).items():
                     keys = {"policy": policy, "train_seed": train_seed, "workload": inputs.workload}
-                    cells.append(Cell(keys | scenario.size, f"{__package__}.evaluation:evaluate", args, fits))
+                    cells.append(Cell(keys | scenario.size, EVALUATE, args, fits))
         return Plan(cells, inputs.hashes)
 
     def report(self, results: Results) -> Report:
@@ -108,7 +110,7 @@ def _fit(settings: EnergySettings, inputs: Inputs, evaluated: Scenario, train_se
     info = {"tariff": Path(settings.tariff).name, "jobs": _jobs_digest(scenario), "seed": settings.seed}
     return Fit(
         f"dqn-{'file' if scenario.job_file else inputs.workload}-{train_seed}",
-        f"{__package__}.learner:DqnLearner",
+        Task("energy.dqn", f"{__package__}.learner:DqnLearner"),
         Training(scenario, settings.dqn, settings.seed, train_seed),
         settings.iterations,
         keys={"policy": "dqn", "train_seed": train_seed, **trained_on},
@@ -119,7 +121,7 @@ def _fit(settings: EnergySettings, inputs: Inputs, evaluated: Scenario, train_se
 
 
 def _jobs_digest(scenario: Scenario) -> str | None:
-    return Digests().of(scenario.job_file.workload) if scenario.job_file else None
+    return jobs_digest(scenario.job_file.workload) if scenario.job_file else None
 
 
 def _vet(policy: str, fit: Fit | Trained, scenario: Scenario) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Context, Fit, Trained, resolve
+from drlalloc.experiment.study import Context, Fit, Task, Trained, resolve
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.placement.cluster import build_clusters
 from drlalloc.studies.placement.policies.catalogue import (
@@ -152,4 +152,4 @@ def _tuning(workload: Workload, point: Point) -> Fit:
         validation = replace(scenario, source=source, runs=_TUNING_RUNS, warmup=warmup, jobs=jobs)
     name = f"trunk-reservation-{source.family}-{scenario.cluster.dcs}-{scenario.erlangs or scenario.scale:g}"
     keys = {"policy": "trunk-reservation", "workload": workload.name}
-    return Fit(name, f"{__package__}.training.trunk:TrunkTuner", validation, 1, keys)
+    return Fit(name, Task("placement.trunk", f"{__package__}.training.trunk:TrunkTuner"), validation, 1, keys)

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task
 from drlalloc.messages import InputError
 from drlalloc.studies.placement import bound
 from drlalloc.studies.placement.cluster import build_clusters
+from drlalloc.studies.placement.format1 import FORMAT1
 from drlalloc.studies.placement.lineup import line_up
 from drlalloc.studies.placement.policies.catalogue import POLICIES
 from drlalloc.studies.placement.scenarios import check_scale, check_sizes, plan_points
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from drlalloc.report.page import Report
     from drlalloc.report.results import Results
 
+EVALUATE = Task("placement.evaluate", f"{__package__}.evaluation:evaluate_cell")
+TIMING = Task("placement.timing", f"{__package__}.timing:timing_cell")
+BOUND = Task("placement.bound", f"{__package__}.bound:bound_cell")
+
 
 class Placement(Study[PlacementSettings]):
     name = "placement"
@@ -24,6 +29,7 @@ class Placement(Study[PlacementSettings]):
     policies: ClassVar[dict[str, str]] = POLICIES
     workloads: ClassVar[dict[str, str]] = WORKLOADS
     settings = PlacementSettings
+    format1 = FORMAT1
 
     def training(self, settings: PlacementSettings, context: Context) -> Fit:
         if len(settings.dcs or ()) > 1:
@@ -51,11 +57,9 @@ class Placement(Study[PlacementSettings]):
                 keys = {"policy": entrant.name, "train_seed": entrant.train_seed, **point.keys}
                 fits = entrant.fits(workload, point)
                 args = (entrant.choice, scenario, settings.mrbi_min, settings.placements)
-                cells.append(Cell(keys, f"{__package__}.evaluation:evaluate_cell", args, fits))
+                cells.append(Cell(keys, EVALUATE, args, fits))
                 if settings.timing and point is points[0]:
-                    cells.append(
-                        Cell(keys, f"{__package__}.timing:timing_cell", (entrant.choice, scenario), fits)
-                    )
+                    cells.append(Cell(keys, TIMING, (entrant.choice, scenario), fits))
             # The bound needs Poisson arrivals in steady state, so a replay has none.
             if (
                 context.command != "evaluate"
@@ -63,7 +67,7 @@ class Placement(Study[PlacementSettings]):
                 and len(scenario.source.sizes) <= bound.MAX_SIZES
             ):
                 problem = (scenario.cluster, scenario.source, scenario.erlangs)
-                cells.append(Cell(point.keys, f"{__package__}.bound:bound_cell", problem))
+                cells.append(Cell(point.keys, BOUND, problem))
         return Plan(cells, workload.data)
 
     def report(self, results: "Results") -> "Report":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from drlalloc.experiment.study import Cell, Context, Plan
+from drlalloc.experiment.study import Cell, Context, Plan, Task
 from drlalloc.files import sha256_of
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.studies.batch.assignment.files import MAX_TASKS, read_batch
@@ -59,7 +59,7 @@ def plan_assignment(settings: BatchSettings, context: Context) -> Plan:
                 settings.runs,
                 placements,
             )
-            cells.append(Cell(keys, "drlalloc.studies.batch.assignment.cell:evaluate", work))
+            cells.append(Cell(keys, Task("batch.assign", f"{__package__}.cell:evaluate"), work))
     return Plan(cells, data)
 
 

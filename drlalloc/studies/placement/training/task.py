@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drlalloc.experiment.study import Fit, Keys
+from drlalloc.experiment.study import Fit, Keys, Task
 from drlalloc.messages import InputError
 from drlalloc.studies.placement.cluster import Cluster
 from drlalloc.studies.placement.settings import A2cSettings, HeadroomSettings, NesSettings, PlacementSettings
@@ -67,7 +67,8 @@ def training_fit(
         algo: own.model_dump(),
     }
     iterations = settings.iterations or getattr(settings.budget, algo)
-    return Fit(f"{name}-{label}-seed{seed}", f"{__package__}.{_LEARNERS[algo]}", task, iterations, keys, info)
+    learner = Task(f"placement.{algo}", f"{__package__}.{_LEARNERS[algo]}")
+    return Fit(f"{name}-{label}-seed{seed}", learner, task, iterations, keys, info)
 
 
 def reading(settings: PlacementSettings, algo: str | None = None) -> str:

@@ -1,0 +1,65 @@
+"""All the cells and fits of an experiment, with their identities."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from drlalloc.experiment.definition import Experiment
+from drlalloc.experiment.identity import Digests, Identity
+from drlalloc.experiment.study import Cell, Context, Fit
+from drlalloc.messages import InputError
+
+MAX_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    cell: Cell
+    identity: Identity
+    part: str
+    runs_setting: int  # its part's
+
+
+@dataclass(frozen=True)
+class Work:
+    cells: list[PlannedCell]
+    data: Mapping[str, str]
+    fits: Mapping[Identity, Fit]  # each once, however many cells need it
+    fit_parts: Mapping[Identity, list[str]]
+    identity: str
+
+
+def plan_work(experiment: Experiment, context: Context, digests: Digests) -> Work:
+    _refuse_too_many_points(experiment)
+    cells: list[PlannedCell] = []
+    data: dict[str, str] = {}
+    fits: dict[Identity, Fit] = {}
+    fit_parts: dict[Identity, list[str]] = {}
+    for part, settings in experiment.parts.items():
+        plan = experiment.study.plan(settings, context)
+        data |= plan.data
+        for cell in plan.cells:
+            labelled = replace(cell, keys={**cell.keys, "part": part}) if part else cell
+            cells.append(PlannedCell(labelled, digests.of_cell(cell), part, settings.runs))
+            for fit in cell.fits.values():
+                if isinstance(fit, Fit):
+                    identity = digests.of_fit(fit)
+                    fits[identity] = fit
+                    if part not in fit_parts.setdefault(identity, []):
+                        fit_parts[identity].append(part)
+    if not cells:
+        raise InputError("None of the chosen policies can run here. Choose others with --policy.")
+    whole = digests.of([(planned.identity.inputs, planned.cell.runs) for planned in cells])
+    return Work(cells, data, fits, fit_parts, whole)
+
+
+def _refuse_too_many_points(experiment: Experiment) -> None:
+    axes = [settings.axes() for settings in experiment.parts.values()]
+    points = [math.prod(lengths.values()) for lengths in axes]
+    if sum(points) > MAX_POINTS:
+        widest = axes[points.index(max(points))]
+        lists = " × ".join(f"{length:,} of {name}" for name, length in widest.items())
+        raise InputError(
+            f"This asks for {sum(points):,} points ({lists}), and the limit is {MAX_POINTS:,}. "
+            "Shorten a list, or give its range a step, as in 50:350:50."
+        )

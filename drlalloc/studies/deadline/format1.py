@@ -1,0 +1,27 @@
+"""What folders of format 1 hashed. The names and defaults on the left are frozen."""
+
+from drlalloc.experiment.format1 import Format1, OldCell, OldFit, args, keys, record
+
+_PACKAGE = "drlalloc.studies.deadline"
+_CLUSTERS = record("names normal maximum factor")
+_SYNTHETIC = record("pattern gap")
+_JOBS = record("arrival category time deadline batches sensitivity mean_executors executors")
+
+
+def _workload(workload: object) -> object:
+    return (_SYNTHETIC if hasattr(workload, "pattern") else _JOBS)(workload)
+
+
+_CELL = record("policy seed runs jobs placements file_rows", clusters=_CLUSTERS, workload=_workload)
+_FIT = record(
+    "algo seed train_seed episodes jobs updates learning_rate decay_iterations",
+    clusters=_CLUSTERS,
+    workload=_workload,
+)
+
+FORMAT1: Format1 = {
+    "deadline.evaluate": OldCell(f"{_PACKAGE}.evaluation:evaluate", args(_CELL)),
+    "deadline.value": OldFit(
+        f"{_PACKAGE}.training:ValueLearner", args(_FIT), keys("policy train_seed trained_on")
+    ),
+}
