@@ -2,10 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
+
+from drlalloc.messages import InputError
 
 PARTIAL_SUFFIX = ".partial"
 # The quote is listed too, so that escaping can be undone.
@@ -38,6 +41,20 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
 def write_atomic(path: Path, content: bytes | str) -> None:
     with atomic_file(path) as handle:
         handle.write(content.encode() if isinstance(content, str) else content)
+
+
+def refuse_overwriting(output: Path, inputs: Iterable[str | Path | None], option: str = "--out") -> None:
+    """Refuse an output that is an input, or a file already inside an input folder, under any name or link."""
+    sources = [Path(source) for source in inputs if source]
+    for target in (output, output.with_name(output.name + PARTIAL_SUFFIX) if output.name else output):
+        if not (target.is_file() or target.is_dir()):
+            continue
+        for source in sources:
+            within = source.rglob("*") if source.is_dir() and target.is_file() else ()
+            if any(path.exists() and path.samefile(target) for path in chain([source], within)):
+                raise InputError(
+                    f"{option} {output} would write over {source}, which this command reads. Choose another name."
+                )
 
 
 def sha256_of(path: Path) -> str:

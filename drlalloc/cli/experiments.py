@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from drlalloc.cli import options
-from drlalloc.messages import InputError, suggestion
+from drlalloc.messages import InputError, note, suggestion
 
 if TYPE_CHECKING:
     from drlalloc.experiment.definition import Experiment
@@ -54,10 +54,21 @@ def _plot(folder: Path) -> Report:
     return write_report(find_study(str(results.manifest.get("study"))).report, results, folder)
 
 
+def _print_findings(report: Report) -> None:
+    for warning in report.warnings:
+        note(warning)
+    for finding in report.findings:
+        click.echo(finding)
+
+
 @click.command()
 @experiment_argument
 @options.out
-@click.option("--algo", metavar="NAME", help="For placement: nes, a2c or headroom.  [default: nes]")
+@click.option(
+    "--algo", metavar="NAME", help="For placement: nes, a2c, headroom, auto or kubernetes.  [default: nes]"
+)
+@click.option("--policy", "policies", multiple=True, metavar="P", help="Train your own: file.py:Class.")
+@click.option("--objective", metavar="METRIC", help="What training improves, such as blocking.")
 @click.option("--network", metavar="shared|dense", help="[default: shared]")
 @click.option("--iterations", metavar="N", help="A larger number continues an earlier run.")
 @options.scenario
@@ -84,15 +95,21 @@ def train(experiment: str | None, out: Path, **flags: Any) -> None:
     "--placements", type=click.Path(path_type=Path, dir_okay=False), help="Write the first run's decisions."
 )
 @click.option("--show", metavar="TABLE", help="Print this table, such as runs, in place of the summary.")
+@click.option("--all-metrics", is_flag=True, help="Show every metric in the table.")
 @options.scenario
 @options.runs
 @options.workers
 @options.settings
 def evaluate(
-    experiment: str | None, form: str, placements: Path | None, show: str | None, **flags: Any
+    experiment: str | None,
+    form: str,
+    placements: Path | None,
+    show: str | None,
+    all_metrics: bool,
+    **flags: Any,
 ) -> None:
     """Compare policies in one scenario, with 95% intervals."""
-    from drlalloc.cli.output import format_table
+    from drlalloc.cli.output import format_summary, format_table
     from drlalloc.experiment import commands
     from drlalloc.files import csv_text, write_atomic
 
@@ -110,7 +127,10 @@ def evaluate(
         keys = [name for name in results.runs if name in table and name != "policy"]
         constant = [name for name in keys if table[name].nunique() <= 1]
         write_atomic(placements, csv_text(table.drop(columns=constant)))
-    click.echo(format_table(tables[show or "summary"], form))
+    if show:
+        click.echo(format_table(tables[show], form))
+    else:
+        click.echo(format_summary(results.summary, form, all_metrics, chosen.study.headline(results)))
 
 
 @click.command()
@@ -134,7 +154,7 @@ def sweep(experiment: str | None, out: Path, **flags: Any) -> None:
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def plot(folder: Path) -> None:
     """Draw the figures and report.html of a result folder."""
-    _plot(folder)
+    _print_findings(_plot(folder))
     click.echo(f"Wrote {folder / 'report.html'}")
 
 
@@ -159,6 +179,7 @@ def reproduce(studies: tuple[str, ...], out: Path | None, **flags: Any) -> None:
         report = _plot(folder)
         if report.claims:
             click.echo(aligned(claims_table(report.claims)[["number", "scope", "verdict", "claim"]]))
+        _print_findings(report)
         click.echo(f"Wrote {folder / 'report.html'}" + " (quick run)" * context.quick)
 
 

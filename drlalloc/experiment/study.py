@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from drlalloc.experiment.settings import Settings
 from drlalloc.messages import InputError, suggestion
+from drlalloc.report.metrics import Headline
 
 if TYPE_CHECKING:
     import numpy as np
@@ -124,6 +125,10 @@ class Study(ABC, Generic[SettingsT]):
     @abstractmethod
     def report(self, results: Results) -> Report:
         """Figures, tables and claims for whatever rows the results hold."""
+
+    def headline(self, results: Results) -> Headline:
+        """The metrics that `drlalloc evaluate` shows unless asked for all."""
+        return Headline()
 
     def policy_files(self, trained: Trained) -> Mapping[str, str]:
         """Text files, by name, to write into the folder of a finished policy."""
