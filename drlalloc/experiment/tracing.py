@@ -77,7 +77,7 @@ def fingerprint(function: Callable[..., object], *example_args: object, label: s
     elif first != second:
         note(
             f"{label} changes Python state, such as a counter or np.random. Tracing froze that state, so every "
-            "decision sees one value, and the results cannot be resumed. For chance, use obs.key."
+            "decision sees one value, and the results cannot be resumed. Draw from jax.random instead."
         )
         return unrepeatable()
     return first

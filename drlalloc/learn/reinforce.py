@@ -7,7 +7,7 @@ return from its tick compares with that of the other plays from the same tick.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import flax.linen as nn
 import jax
@@ -20,42 +20,70 @@ from drlalloc.learn.fusion import fused_jit
 
 # Decisions are differentiated in blocks of this many, so that one compilation serves any number of them.
 _BLOCK = 512
-_ADAM = optax.scale_by_adam()
 
 
-class Environment(Protocol):
-    """The rules of one episode, as pure functions. Any sequence of legal actions must end it.
-
-    An observation has a boolean `legal` [actions] with at least one true entry. A state has an integer
-    `now`, which starts at 0 and rises by at most 1 a decision. Only a decision that raises it is rewarded.
-    """
-
-    def reset(self, case: Any, /) -> Any: ...
-    def observe(self, case: Any, state: Any, /) -> Any: ...
-    def step(self, case: Any, state: Any, action: jax.Array, /) -> tuple[Any, jax.Array]: ...
-    def done(self, case: Any, state: Any, /) -> jax.Array: ...
+class Choices(Protocol):
+    @property
+    def legal(self) -> jax.Array:
+        """Boolean [actions], with at least one true entry."""
 
 
-class Decision(NamedTuple):
-    observation: Any
-    action: Any
-    reward: Any
-    tick: Any
+class Clocked(Protocol):
+    @property
+    def now(self) -> jax.Array:
+        """Starts at 0 and rises by at most 1 a decision. Only a decision that raises it is rewarded."""
 
 
-def play(environment: Environment, score: Callable[[Any], jax.Array], case: Any) -> tuple[Any, jax.Array]:
-    """Take the best-scoring legal action until the episode ends; return the last state and the return."""
+Case = TypeVar("Case")
+State = TypeVar("State", bound=Clocked)
+Observation = TypeVar("Observation", bound=Choices)
+_Given = TypeVar("_Given", contravariant=True)
+_Observed = TypeVar("_Observed", bound=Choices, covariant=True)
 
-    def decide(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
-        state, total = carry
-        observation = environment.observe(case, state)
+
+class Environment(Protocol[_Given, State, _Observed]):
+    """The rules of one episode, as pure functions. Any sequence of legal actions must end it."""
+
+    def reset(self, case: _Given, /) -> State: ...
+    def observe(self, case: _Given, state: State, /) -> _Observed: ...
+    def step(self, case: _Given, state: State, action: jax.Array, /) -> tuple[State, jax.Array]: ...
+    def done(self, case: _Given, state: State, /) -> jax.Array: ...
+
+
+class Decision(NamedTuple, Generic[Observation]):
+    observation: Observation
+    action: jax.Array
+    reward: jax.Array
+    tick: jax.Array
+
+
+class Played(NamedTuple, Generic[State]):
+    end: State
+    total: jax.Array  # the return; NaN if a legal action was ever scored NaN
+
+
+class Step(NamedTuple):
+    params: optax.Params
+    moments: optax.OptState
+    mean_return: float
+
+
+def play(
+    environment: Environment[Case, State, Observation], score: Callable[[Observation], jax.Array], case: Case
+) -> Played[State]:
+    """Take the best-scoring legal action until the episode ends."""
+
+    def decide(so_far: Played[State]) -> Played[State]:
+        observation = environment.observe(case, so_far.end)
+        scores = score(observation)
         # Finite scores keep a legal action on top, so that even a diverged network ends its episode.
-        scores = jnp.where(observation.legal, jnp.nan_to_num(score(observation)), -jnp.inf)
-        state, reward = environment.step(case, state, scores.argmax())
-        return state, total + reward
+        action = jnp.where(observation.legal, jnp.nan_to_num(scores), -jnp.inf).argmax()
+        state, reward = environment.step(case, so_far.end, action)
+        is_nan = (observation.legal & jnp.isnan(scores)).any()
+        return Played(state, jnp.where(is_nan, jnp.nan, so_far.total + reward))
 
-    start = environment.reset(case), jnp.zeros(())
-    return jax.lax.while_loop(lambda carry: ~environment.done(case, carry[0]), decide, start)
+    start = Played(environment.reset(case), jnp.zeros(()))
+    return jax.lax.while_loop(lambda so_far: ~environment.done(case, so_far.end), decide, start)
 
 
 def advantages(reward: np.ndarray, tick: np.ndarray) -> np.ndarray:
@@ -65,30 +93,35 @@ def advantages(reward: np.ndarray, tick: np.ndarray) -> np.ndarray:
     return np.take_along_axis(returns - returns.mean(axis=0), tick, axis=1)
 
 
-class Reinforce:
+class Reinforce(Generic[Case, State, Observation]):
     """Trains a network of dense layers that gives a score per action. An instance holds compiled code."""
 
-    def __init__(self, environment: Environment, network: nn.Module) -> None:
+    def __init__(self, environment: Environment[Case, State, Observation], network: nn.Module) -> None:
         self._environment, self._network = environment, network
         self._explore_all = fused_jit(self._explore_cases)
         self._gradient = jax.jit(jax.grad(self._loss))
 
-    def init(self, rng: np.random.Generator, case: Any) -> tuple[Any, Any]:
+    def init(self, rng: np.random.Generator, case: Case) -> tuple[optax.Params, optax.OptState]:
         """Parameters and optimiser state. Biases and one-output layers are zero, so the policy is uniform."""
 
-        def fill(like: Any) -> np.ndarray:
+        def fill(like: jax.ShapeDtypeStruct) -> np.ndarray:
             spread = like.shape[0] ** -0.5 if like.ndim == 2 and like.shape[1] > 1 else 0.0
             return np.asarray(rng.normal(0, spread, like.shape), np.float32)
 
         # Flax's own initialisers would take seconds to compile.
         params = jax.tree.map(fill, jax.eval_shape(self._flax_init, case))
-        zeros = jax.tree.map(np.zeros_like, params)
-        return params, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
+        return params, jax.device_get(jax.jit(optax.adam(0.0).init)(params))
 
     def update(
-        self, params: Any, moments: Any, cases: Any, draws: Any, rate: float, entropy_weight: float
-    ) -> tuple[Any, Any, float]:
-        """One Adam step; also return the plays' mean return.
+        self,
+        params: optax.Params,
+        moments: optax.OptState,
+        cases: Case,
+        draws: np.ndarray,
+        rate: float,
+        entropy_weight: float,
+    ) -> Step:
+        """One Adam step on several plays of each stacked case.
 
         `draws` is uniform, [cases, plays, decisions]; an episode that needs more decisions is cut off.
         """
@@ -111,33 +144,40 @@ class Reinforce:
             weights = (np.arange(start, start + _BLOCK) < len(rows)) / np.float32(len(rows))
             gradient = jax.tree.map(np.add, gradient, self._gradient(params, block, weights, entropy_weight))
         params, moments = jax.device_get(_descend(params, moments, gradient, rate))
-        return params, moments, float(record.reward.sum(axis=-1).mean())
+        return Step(params, moments, float(record.reward.sum(axis=-1).mean()))
 
-    def _flax_init(self, case: Any) -> Any:
+    def _flax_init(self, case: Case) -> optax.Params:
         observation = self._environment.observe(case, self._environment.reset(case))
         return self._network.init(jax.random.key(0), observation)
 
-    def _log_policy(self, params: Any, observation: Any) -> jax.Array:
-        scores: Any = self._network.apply(params, observation)
+    def _log_policy(self, params: optax.Params, observation: Observation) -> jax.Array:
+        scores = jnp.asarray(self._network.apply(params, observation))
         return masked_log_softmax(scores, observation.legal)
 
-    def _loss(self, params: Any, decisions: Any, weights: jax.Array, entropy_weight: float) -> jax.Array:
+    def _loss(
+        self,
+        params: optax.Params,
+        decisions: tuple[Observation, jax.Array, jax.Array],
+        weights: jax.Array,
+        entropy_weight: float,
+    ) -> jax.Array:
         observations, actions, advantage = decisions
         log_policy = jax.vmap(partial(self._log_policy, params))(observations)
         taken = (log_policy * jax.nn.one_hot(actions, log_policy.shape[-1])).sum(axis=-1)
         entropy = -jnp.where(observations.legal, jnp.exp(log_policy) * log_policy, 0).sum(axis=-1)
         return -jnp.sum(weights * (advantage * taken + entropy_weight * entropy))
 
-    def _explore_cases(self, params: Any, cases: Any, draws: jax.Array) -> Any:
-        return jax.lax.map(
+    def _explore_cases(self, params: optax.Params, cases: Case, draws: jax.Array) -> Decision[Observation]:
+        record: Decision[Observation] = jax.lax.map(
             lambda one: jax.lax.map(partial(self._explore, params, one[0]), one[1]), (cases, draws)
         )
+        return record
 
-    def _explore(self, params: Any, case: Any, draws: jax.Array) -> Any:
+    def _explore(self, params: optax.Params, case: Case, draws: jax.Array) -> Decision[Observation]:
         """Sample a decision per draw until the episode ends. The rest of the record stays zero."""
         environment = self._environment
 
-        def decide(state: Any, draw: jax.Array) -> tuple[Any, Decision]:
+        def decide(state: State, draw: jax.Array) -> tuple[State, Decision[Observation]]:
             observation = environment.observe(case, state)
             wheel = jnp.exp(self._log_policy(params, observation))
             wheel = jnp.where(jnp.tri(len(wheel), dtype=bool), wheel, 0).sum(axis=1)
@@ -146,7 +186,9 @@ class Reinforce:
             following, reward = environment.step(case, state, action)
             return following, Decision(observation, action, reward, state.now)
 
-        def advance(carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        def advance(
+            carry: tuple[int, State, Decision[Observation]],
+        ) -> tuple[int, State, Decision[Observation]]:
             index, state, record = carry
             state, decision = decide(state, draws[index])
             write = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
@@ -163,6 +205,8 @@ class Reinforce:
 
 
 @jax.jit
-def _descend(params: Any, moments: Any, gradient: Any, rate: float) -> tuple[Any, Any]:
-    direction, moments = _ADAM.update(gradient, moments)
-    return jax.tree.map(lambda value, step: value - rate * step, params, direction), moments
+def _descend(
+    params: optax.Params, moments: optax.OptState, gradient: optax.Updates, rate: float
+) -> tuple[optax.Params, optax.OptState]:
+    steps, moments = optax.adam(rate).update(gradient, moments)
+    return optax.apply_updates(params, steps), moments

@@ -3,10 +3,12 @@ import json
 import shutil
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
+import drlalloc
 from drlalloc.experiment.policy_folder import load_policy
 from drlalloc.experiment.study import Context
 from drlalloc.learn.archive import pack
@@ -132,6 +134,35 @@ def test_the_shipped_tvw_rl_beats_best_fit(batch):
     assert found["tvw-rl", "machines"] < found["tvw-rl-ku0", "machines"]
 
 
+def test_a_users_sjf_equals_ours_and_the_untrained_network_only_waits(batch):
+    Path("mine.py").write_text(
+        "import jax.numpy as jnp\n"
+        "def sjf(obs):\n    return jnp.append(jnp.where(obs.delay == 0, 1 / obs.duration, -1), 0)\n"
+    )
+    policies = ["mine.py:sjf", "sjf", "deeprm-untrained"]
+    found = means(batch("evaluate", "deeprm", "--runs", 2, "--format", "json", policies=policies))
+    assert (
+        found["mine.py:sjf", "slowdown"] == found["sjf", "slowdown"] < found["deeprm-untrained", "slowdown"]
+    )
+    assert found["deeprm-untrained", "withheld"] > 0.3
+
+
+def test_tvw_takes_a_function_from_python_and_sees_it_change(tmp_path):
+    (tmp_path / "tvw.toml").write_text('study = "batch"\nproblem = "tvw"\nruns = 1\n')
+    knobs = {"wait": 0.0}
+
+    def tightest(obs):
+        room = 8 - obs.reserved[:, None] - obs.peak[:, :, None]
+        return jnp.append(jnp.where((room >= 0).all(axis=0), 17 - room.sum(axis=0), -1), knobs["wait"])
+
+    table = drlalloc.evaluate([tightest, "best-fit"], experiment=tmp_path / "tvw.toml")
+    mine, ours = table.query("metric == 'return'")["mean"]
+    assert mine == ours
+    knobs["wait"] = np.nan
+    with pytest.raises(drlalloc.InputError, match="gave NaN"):
+        drlalloc.evaluate(tightest, experiment=tmp_path / "tvw.toml")
+
+
 def test_a_stored_policy_still_gives_its_results(batch):
     folder = str(SAMPLES / "policy")
     found = means(batch("evaluate", "deeprm", "--runs", 2, "--format", "json", policies=[folder]))
@@ -143,6 +174,7 @@ def test_a_stored_policy_still_gives_its_results(batch):
     [
         (("train", "gaaco", "--out", "p"), "trains nothing"),
         (("evaluate", "gaaco", "--policy", "gaco"), "Did you mean 'gaaco'"),
+        (("evaluate", "gaaco", "--policy", SAMPLES / "policy"), "only its built-in policies"),
         (("evaluate", "gaaco", "--policy", "exact", "--set", "tasks=31"), "at most 300"),
         (("evaluate", "gaaco", "--set", "tasks=2001"), "the limit is 2,000"),
         (("evaluate", "gaaco", *OWN_BATCH[:2]), "both files or neither"),

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from drlalloc.studies.edge.matrix import Matrix
@@ -39,3 +40,14 @@ def matrix():
     rng = np.random.default_rng(0)
     (size, taste), (slowness, flavour) = rng.normal(size=(2, TASKS, 1)), rng.normal(size=(2, NODES))
     return matrix_of(5 + size + slowness + taste * flavour)
+
+
+@pytest.fixture
+def edge(cli, matrix):
+    rows = [
+        (matrix.tasks[t], matrix.nodes[n], np.exp(cost)) for (t, n), cost in np.ndenumerate(matrix.log_cost)
+    ]
+    table = pd.DataFrame(rows, columns=["task", "node", "value"])
+    table.to_csv("all.csv", index=False)
+    table.sample(frac=0.75, random_state=0).to_csv("some.csv", index=False)
+    return lambda command, *words, **status: cli(command, "edge", "--workers", 1, *words, **status)

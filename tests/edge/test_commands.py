@@ -15,17 +15,6 @@ SHORT = ["--runs", 2, "--jobs", 100, "--warmup", 50]
 STORED = SAMPLES / "predictor-format-1"
 
 
-@pytest.fixture
-def edge(cli, matrix):
-    rows = [
-        (matrix.tasks[t], matrix.nodes[n], np.exp(cost)) for (t, n), cost in np.ndenumerate(matrix.log_cost)
-    ]
-    table = pd.DataFrame(rows, columns=["task", "node", "value"])
-    table.to_csv("all.csv", index=False)
-    table.sample(frac=0.75, random_state=0).to_csv("some.csv", index=False)
-    return lambda command, *words, **status: cli(command, "edge", "--workers", 1, *words, **status)
-
-
 def printed(result):
     return pd.read_csv(io.StringIO(result.stdout))
 
@@ -57,6 +46,14 @@ def test_a_negative_weight_ranks_high_values_first(edge):
     expected = pd.read_csv("all.csv").query("task == 't07'").nlargest(5, "value")
     assert list(nodes["node"]) == list(expected["node"])
     np.testing.assert_allclose(nodes["value"], expected["value"], rtol=1e-4)
+
+
+def test_a_task_named_like_a_number_keeps_its_text(edge):
+    Path("versions.csv").write_text("task,node,value\n1.1,a,1\n1.1,b,9\n1.10,a,9\n1.10,b,1\n")
+    edge("train", "--workload", "versions.csv", "--out", "model", "--algo", "biases")
+    for task, best in (("1.1", "a"), ("1.10", "b")):
+        words = ("--policy", "model", "--show", "best_nodes", "--set", f"task={task}", "--format", "csv")
+        assert printed(edge("evaluate", *words))["node"][0] == best
 
 
 def test_a_stored_predictor_still_opens(edge):

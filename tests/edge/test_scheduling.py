@@ -4,13 +4,13 @@ import pytest
 
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.learn.loop import advance, nested_weights
-from drlalloc.studies.edge.agent import AgentLearner, act
+from drlalloc.studies.edge.agent import Actor, AgentLearner, act
 from drlalloc.studies.edge.arguments import AgentJob, Scenario
 from drlalloc.studies.edge.metrics import schedule_metrics
 from drlalloc.studies.edge.online import Modeller, simulate, stack
 from drlalloc.studies.edge.predictors.catalogue import make_predictor
 from drlalloc.studies.edge.settings import Model, Online
-from drlalloc.studies.edge.strategies import STRATEGIES, best_open, draw, untrained, weighted_probabilities
+from drlalloc.studies.edge.strategies import STRATEGIES, best_open, draw, fixed_rule, weighted_probabilities
 from drlalloc.studies.edge.streams import draw_arrivals, draw_cluster
 from tests.edge import reference
 from tests.edge.conftest import NODES, TASKS, matrix_of
@@ -29,7 +29,7 @@ def run(matrix, strategy, params=None, load=20, count=300, revealed=0.3):
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_placements_equal_the_reference_job_for_job(matrix, name):
-    clusters, arrivals, outcome = run(matrix, *untrained(name))
+    clusters, arrivals, outcome = run(matrix, *fixed_rule(name))
     for index, cluster in enumerate(clusters):
 
         def predict(known, cluster=cluster):
@@ -49,7 +49,7 @@ def test_placements_equal_the_reference_job_for_job(matrix, name):
 
 
 def test_rejections_follow_erlang_b_and_occupancy_littles_law(matrix):
-    *_, outcome = run(matrix, *untrained("random"), load=24, count=10_000)
+    *_, outcome = run(matrix, *fixed_rule("random"), load=24, count=10_000)
     blocking = reference.erlang_b(NODES * ONLINE.slots, 24)
     assert (outcome.node == -1).mean() == pytest.approx(blocking, abs=0.015)
     assert outcome.busy.sum(axis=2).mean() == pytest.approx(24 * (1 - blocking), rel=0.02)
@@ -60,6 +60,13 @@ def test_a_strategy_that_insists_on_a_full_node_is_rejected(matrix):
     assert outcome.busy.max(axis=(0, 1)).tolist() == [ONLINE.slots] + [0] * (NODES - 1)
     assert ((outcome.node == -1) == (outcome.busy[..., 0] == ONLINE.slots)).all()
     assert not outcome.utility[outcome.node == -1].any()
+
+
+def test_there_is_no_refit_after_the_last_stretch(matrix, monkeypatch):
+    refits = []
+    monkeypatch.setattr(Modeller, "learn", lambda self, tasks, nodes: refits.append(self))
+    run(matrix, *fixed_rule("greedy"), count=3 * ONLINE.refit_every)
+    assert refits.count(refits[0]) == 2
 
 
 def test_weighted_probabilities_by_hand():
@@ -87,7 +94,7 @@ def test_schedule_metrics_by_hand():
 def test_only_tasks_measured_on_every_node_arrive(matrix):
     costs = matrix.log_cost
     costs[::2, 3] = np.nan
-    clusters, arrivals, outcome = run(matrix_of(costs), *untrained("greedy"))
+    clusters, arrivals, outcome = run(matrix_of(costs), *fixed_rule("greedy"))
     assert set(arrivals[0].task) == set(range(1, TASKS, 2))
     assert not clusters[0].revealed[::2].any()
     assert np.isfinite(outcome.utility).all()
@@ -114,10 +121,10 @@ def test_the_agent_learns_to_keep_fast_nodes_for_the_tasks_that_need_them(contes
         return best_open(view.predicted - 0.5 * view.typical, view)
 
     weights = advance(learner(contested, False, revealed=1), Checkpoint(), 300, np.inf).weights
-    greedy = utility(*untrained("greedy"))
+    greedy = utility(*fixed_rule("greedy"))
     attainable = utility(reserving) - greedy
     assert attainable > 0.02
-    assert utility(act, (nested_weights(weights), False)) - greedy > 0.8 * attainable
+    assert utility(act, Actor(nested_weights(weights), False)) - greedy > 0.8 * attainable
 
 
 def test_guidance_confines_the_agent_to_the_candidates(matrix):
@@ -131,7 +138,9 @@ def test_guidance_confines_the_agent_to_the_candidates(matrix):
         "params/output/bias": np.zeros(1, np.float32),
     }
     for guided, rank in ((True, ONLINE.candidates - 1), (False, NODES - 1)):
-        (cluster, _), (arrivals, _), outcome = run(matrix, act, (nested_weights(weights), guided), count=50)
+        (cluster, _), (arrivals, _), outcome = run(
+            matrix, act, Actor(nested_weights(weights), guided), count=50
+        )
         predicted = Modeller(cluster, BIASES, None).knowledge().predicted[arrivals.task[0]]
         assert outcome.node[0, 0] == np.argsort(-predicted)[rank]
 

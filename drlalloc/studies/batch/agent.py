@@ -2,19 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Generic, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax.traverse_util import unflatten_dict
 
 from drlalloc.experiment.study import Trained
+from drlalloc.experiment.tracing import Program, Scoring
+from drlalloc.experiment.user_code import PlannedCode
 from drlalloc.learn.fusion import fused_jit
 from drlalloc.learn.loop import named_weights
-from drlalloc.learn.reinforce import Environment, Reinforce, play
+from drlalloc.learn.reinforce import Case, Environment, Observation, Played, Reinforce, State, play
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError
 from drlalloc.studies.batch.work import Training
@@ -28,26 +31,38 @@ HALVED_AT = 150  # the iteration at which the learning rate has fallen to half
 ENTROPY_WEIGHT = 0.05
 VALIDATE_EVERY = 10
 VALIDATION_RUNS = 4
+_PROGRAMS_KEPT = 16
+
+Player = Callable[[Case], Played[State]]  # of stacked cases
 
 
-class Agent:
-    """One problem's policies, compiled together once. The last action of each must be to wait."""
+class Players(Generic[Case, State, Observation]):
+    """One problem's policies, the built-in ones compiled together. The last action of each must be to wait."""
 
     def __init__(
         self,
-        environment: Environment,
+        environment: Environment[Case, State, Observation],
         network: nn.Module,
-        heuristics: Mapping[str, Callable[[Any], jax.Array]],
-        example_case: Any,
+        heuristics: Mapping[str, Callable[[Observation], jax.Array]],
+        example_case: Case,
     ) -> None:
         self.reinforce = Reinforce(environment, network)
         self.example_case = example_case
         self._environment, self._network, self.heuristics = environment, network, heuristics
         self._unused_params = self.reinforce.init(np.random.default_rng(0), example_case)[0]
         self._play = fused_jit(self._play_cases)
+        self._compile = lru_cache(_PROGRAMS_KEPT)(self._compile_program)
 
-    def policy(self, heuristic: str | None, trained: Trained | None) -> Callable[[Any], tuple[Any, Any]]:
-        """A function from stacked cases to the last state and the return of each."""
+    @cached_property
+    def scoring(self) -> Scoring:
+        """How a user's function is called."""
+        rules = self._environment
+        example = jax.eval_shape(lambda case: rules.observe(case, rules.reset(case)), self.example_case)
+        return Scoring(example, example.legal.shape, "action, with waiting last")
+
+    def player(self, heuristic: str | PlannedCode | None, trained: Trained | None) -> Player[Case, State]:
+        if isinstance(heuristic, PlannedCode):
+            return self._users_player(heuristic)
         if trained is None:
             return partial(
                 self._play_on_host, list(self.heuristics).index(str(heuristic)), self._unused_params
@@ -57,52 +72,76 @@ class Agent:
             raise InputError("The policy's weights do not fit this release's network. Train it again.")
         return partial(self.play_network, unflatten_dict({name: weights[name] for name in wanted}, sep="/"))
 
-    def play_network(self, params: Any, cases: Any) -> tuple[Any, Any]:
+    def play_network(self, params: optax.Params, cases: Case) -> Played[State]:
         return self._play_on_host(len(self.heuristics), params, cases)
 
-    def _play_on_host(self, index: int, params: Any, cases: Any) -> tuple[Any, Any]:
-        end, returns = jax.device_get(self._play(np.int32(index), params, cases))
-        return end, returns
+    def _users_player(self, planned: PlannedCode) -> Player[Case, State]:
+        compiled = self._compile(self.scoring.program(planned))
 
-    def _network_scores(self, params: Any, seen: Any) -> jax.Array:
+        def play_checked(cases: Case) -> Played[State]:
+            played: Played[State] = jax.device_get(compiled(cases))
+            if np.isnan(played.total).any():
+                raise InputError(
+                    f"The policy {planned.code.label} gave NaN for a legal action. "
+                    "Look for 0/0 or the logarithm of a negative number."
+                )
+            return played
+
+        return play_checked
+
+    def _compile_program(self, score: Program[jax.Array]) -> Player[Case, State]:
+        return fused_jit(partial(jax.lax.map, partial(play, self._environment, score)))
+
+    def _play_on_host(self, index: int, params: optax.Params, cases: Case) -> Played[State]:
+        played: Played[State] = jax.device_get(self._play(np.int32(index), params, cases))
+        return played
+
+    def _network_scores(self, params: optax.Params, seen: Observation) -> jax.Array:
         """Wait only if that is likelier than all other actions together.
 
         Comparing it with the single best action would wait for ever when several are equally good.
         """
-        scores: Any = self._network.apply(params, seen)
+        scores = jnp.asarray(self._network.apply(params, seen))
         others = jnp.where(seen.legal[:-1], scores[:-1], -1e9)
         return jnp.append(others, scores[-1] + others.max() - jax.nn.logsumexp(others))
 
-    def _play_cases(self, index: jax.Array, params: Any, cases: Any) -> Any:
-        policies: list[Any] = [*self.heuristics.values(), partial(self._network_scores, params)]
-        return jax.lax.map(partial(play, self._environment, partial(jax.lax.switch, index, policies)), cases)
+    def _play_cases(self, index: jax.Array, params: optax.Params, cases: Case) -> Played[State]:
+        score = partial(
+            jax.lax.switch, index, [*self.heuristics.values(), partial(self._network_scores, params)]
+        )
+        played: Played[State] = jax.lax.map(partial(play, self._environment, score), cases)
+        return played
 
 
 class Progress(NamedTuple):
-    params: Any
-    moments: Any
-    best: Any  # the parameters with the highest validation return so far
+    params: optax.Params
+    moments: optax.OptState
+    best: optax.Params  # those with the highest validation return so far
     best_return: np.ndarray
 
 
-class Learner(ABC):
+class Learner(ABC, Generic[Case, State, Observation]):
     """REINFORCE on fresh episodes at a mix of loads. It exports the network that validated best."""
 
-    def __init__(self, agent: Agent, training: Training) -> None:
-        self._agent, self._training = agent, training
-        self._validation = [
+    def __init__(self, players: Players[Case, State, Observation], training: Training) -> None:
+        self._players, self._training = players, training
+
+    @cached_property
+    def _validation(self) -> list[Case]:
+        training = self._training
+        return [
             self.fresh_cases(generator_for(training.seed, "validation", load, run), [load] * EPISODES_PER_RUN)
             for load in training.loads
             for run in range(VALIDATION_RUNS)
         ]
 
     @abstractmethod
-    def fresh_cases(self, rng: np.random.Generator, loads: Sequence[float]) -> Any:
+    def fresh_cases(self, rng: np.random.Generator, loads: Sequence[float]) -> Case:
         """One case per load, stacked."""
 
     def init(self) -> Progress:
         rng = generator_for(self._training.seed, "weights", self._training.train_seed)
-        params, moments = self._agent.reinforce.init(rng, self._agent.example_case)
+        params, moments = self._players.reinforce.init(rng, self._players.example_case)
         return Progress(params, moments, params, np.array(-np.inf))
 
     def update(self, state: Progress, iteration: int) -> tuple[Progress, dict[str, float]]:
@@ -111,7 +150,7 @@ class Learner(ABC):
         loads = [training.loads[(iteration * CASES + case) % len(training.loads)] for case in range(CASES)]
         cases, draws = self.fresh_cases(rng, loads), rng.random((CASES, PLAYS, DECISIONS), np.float32)
         decay = 1 / (1 + iteration / HALVED_AT)
-        params, moments, mean = self._agent.reinforce.update(
+        params, moments, mean = self._players.reinforce.update(
             state.params,
             state.moments,
             cases,
@@ -121,18 +160,18 @@ class Learner(ABC):
         )
         state, stats = state._replace(params=params, moments=moments), {"train_return": mean}
         if iteration == 0 or (iteration + 1) % VALIDATE_EVERY == 0:
-            score = self._validate(partial(self._agent.play_network, params))
+            score = self._validate(partial(self._players.play_network, params))
             stats["validation_return"] = score
             if score > state.best_return:
                 state = state._replace(best=params, best_return=np.array(score))
         if iteration == 0:
             # The heuristics' scores on the same episodes give the learning curve its scale.
-            for name in self._agent.heuristics:
-                stats[f"validation_return:{name}"] = self._validate(self._agent.policy(name, None))
+            for name in self._players.heuristics:
+                stats[f"validation_return:{name}"] = self._validate(self._players.player(name, None))
         return state, stats
 
-    def _validate(self, policy: Callable[[Any], tuple[Any, Any]]) -> float:
-        return float(np.mean([policy(run)[1] for run in self._validation]))
+    def _validate(self, player: Player[Case, State]) -> float:
+        return float(np.mean([player(run).total for run in self._validation]))
 
-    def export(self, state: Progress) -> dict[str, Any]:
+    def export(self, state: Progress) -> dict[str, np.ndarray]:
         return named_weights(state.best)

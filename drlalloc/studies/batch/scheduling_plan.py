@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Fit, Keys, Plan, Task, Trained
-from drlalloc.messages import InputError, note, suggestion
+from drlalloc.experiment.resolver import BuiltIn, Catalogue, NamedPolicy, PolicyFolder
+from drlalloc.experiment.study import Cell, Context, Fit, Keys, Plan, Task, Trained, resolve
+from drlalloc.experiment.user_code import PlannedCode, UserCode
+from drlalloc.messages import InputError, note
 from drlalloc.studies.batch.deeprm import jobs
 from drlalloc.studies.batch.settings import BatchSettings
 from drlalloc.studies.batch.tvw import workloads
 from drlalloc.studies.batch.work import Scheduling, Training
 
 NO_UNDERUSE = "tvw-rl-ku0"
+OTHER_PARTS = "For a policy of another problem, choose it with --part."
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,21 @@ def training_fit(settings: BatchSettings) -> Fit:
     return _fit(settings, next(iter(family.learned)), 0, _loads(settings, family.train_loads))
 
 
-def plan_scheduling(settings: BatchSettings) -> Plan:
+def plan_scheduling(settings: BatchSettings, context: Context) -> Plan:
     family = FAMILIES[settings.problem]
+    catalogue = Catalogue("batch", family.policies, family.learned, advice=OTHER_PARTS)
     loads = _loads(settings, [family.default_load])
-    function = Task(f"batch.{settings.problem}.evaluate", f"{__package__}.{settings.problem}.cell:evaluate")
+    module = f"{__package__}.{settings.problem}.cell"
+    function = Task(f"batch.{settings.problem}.evaluate", f"{module}:evaluate")
     cells = []
-    for policy in settings.chosen_policies(tuple(family.policies)):
-        heuristic = policy if policy in family.heuristics else None
-        for train_seed, fits in _variants(settings, policy).items():
+    for text in settings.chosen_policies(tuple(family.policies)):
+        policy = catalogue.resolve(text, context.functions)
+        heuristic: str | PlannedCode | None = text if text in family.heuristics else None
+        if isinstance(policy, UserCode):
+            heuristic = resolve(f"{module}:players")().scoring.plan(policy)
+        for train_seed, fits in _fits_by_seed(settings, policy).items():
             for load in loads:
-                keys = {"policy": policy, "train_seed": train_seed, "workload": "synthetic", "load": load}
+                keys = {"policy": text, "train_seed": train_seed, "workload": "synthetic", "load": load}
                 work = Scheduling(heuristic, load, settings.penalties, settings.seed, settings.runs)
                 cells.append(Cell(keys, function, work, fits))
     return Plan(cells)
@@ -112,28 +118,24 @@ def _fit(settings: BatchSettings, policy: str, train_seed: int, loads: Sequence[
     return Fit(f"{policy}-{train_seed}", learner, training, settings.iterations, keys, info)
 
 
-def _variants(settings: BatchSettings, policy: str) -> dict[int | None, dict[str, Fit | Trained]]:
-    """The fits that a policy's cells need, by training seed."""
-    family = FAMILIES[settings.problem]
-    if policy in family.heuristics:
-        return {None: {}}
-    if policy in family.learned and settings.train_seeds:
-        seeds = range(settings.train_seeds)
-        return {seed: {"trained": _fit(settings, policy, seed, family.train_loads)} for seed in seeds}
-    return {None: {"trained": _stored(settings, policy)}}
-
-
-def _stored(settings: BatchSettings, policy: str) -> Trained:
-    family = FAMILIES[settings.problem]
-    if policy in family.learned:
-        trained = shipped_policy(f"batch-{policy}", "batch")
-    elif Path(policy).is_dir():
-        trained = load_policy(Path(policy), "batch")
+def _fits_by_seed(settings: BatchSettings, policy: NamedPolicy) -> dict[int | None, dict[str, Fit | Trained]]:
+    weights: dict[int | None, Fit | Trained]
+    if isinstance(policy, PolicyFolder):
+        weights = {None: policy.trained}
+    elif isinstance(policy, BuiltIn) and policy.learned:
+        name, loads = policy.name, FAMILIES[settings.problem].train_loads
+        # The output layer starts at zero, so every seed gives the same untrained policy.
+        seeds = 0 if policy.untrained else settings.train_seeds
+        weights = policy.weights(seeds, lambda seed: _fit(settings, name, seed, loads), f"batch-{name}")
     else:
-        raise InputError(
-            f"'{policy}' is neither a policy of {settings.problem} nor a folder. "
-            f"{suggestion(policy, family.policies)} For a policy of another problem, choose it with --part."
-        )
+        return {None: {}}
+    for trained in weights.values():
+        if isinstance(trained, Trained):
+            _check_origin(settings, policy.label, trained)
+    return {seed: {"trained": trained} for seed, trained in weights.items()}
+
+
+def _check_origin(settings: BatchSettings, policy: str, trained: Trained) -> None:
     problem = trained.info.get("problem")
     if problem != settings.problem:
         raise InputError(f"{policy} was trained for {problem}, not {settings.problem}. Add --part {problem}.")
@@ -142,4 +144,3 @@ def _stored(settings: BatchSettings, policy: str) -> Trained:
     penalties = trained.info.get("penalties")
     if policy != NO_UNDERUSE and penalties and penalties != settings.penalties.model_dump():
         note(f"{policy} was trained with other penalties than it is scored by: {penalties}.")
-    return trained

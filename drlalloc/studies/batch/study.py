@@ -35,7 +35,7 @@ class BatchStudy(Study[BatchSettings]):
     def plan(self, settings: BatchSettings, context: Context) -> Plan:
         if settings.problem == "gaaco":
             return plan_assignment(settings, context)
-        return plan_scheduling(settings)
+        return plan_scheduling(settings, context)
 
     def report(self, results: Results) -> Report:
         from drlalloc.studies.batch.report import build_report

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from drlalloc.experiment.user_code import PlannedCode
 from drlalloc.studies.batch.assignment.problem import Problem
 from drlalloc.studies.batch.settings import PenaltyWeights
 
@@ -37,7 +38,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Scheduling:
-    heuristic: str | None  # None for a trained policy
+    heuristic: str | PlannedCode | None  # None for a trained policy
     load: float
     penalties: PenaltyWeights
     seed: int

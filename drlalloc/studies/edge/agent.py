@@ -1,7 +1,7 @@
 """The learned scheduler: an actor-critic that scores each node, within the candidates if guided."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,14 +10,14 @@ import numpy as np
 import optax
 from jax import Array
 
-from drlalloc.learn.actor_critic import actor_critic_loss, lambda_returns, masked_log_softmax
+from drlalloc.learn import actor_critic
+from drlalloc.learn.fusion import fused_jit
 from drlalloc.learn.loop import named_weights
 from drlalloc.learn.seeds import generator_for
 from drlalloc.studies.edge.arguments import AgentJob
 from drlalloc.studies.edge.online import Modeller, stack
 from drlalloc.studies.edge.predictors.catalogue import make_predictor
-from drlalloc.studies.edge.simulator import Arrival, Knowledge, Rules, View, look, place
-from drlalloc.studies.edge.strategies import draw
+from drlalloc.studies.edge.simulator import AnyArray, Arrival, Knowledge, Rules, View, look, place
 from drlalloc.studies.edge.streams import draw_arrivals, draw_cluster
 from drlalloc.studies.edge.weights import initial_weights
 
@@ -25,10 +25,8 @@ FEATURES = 5
 UTILITY_SCALE = 4.0  # most utilities on offer are near 0.2
 HIDDEN = 32
 CLUSTERS = 16
-STEPS = 32
-DISCOUNT = 0.95
-TRACE = 0.8
-ENTROPY_WEIGHT = 0.003
+STEPS = 33
+OBJECTIVE = actor_critic.Objective(discount=0.95, trace=0.8, entropy_weight=0.003)
 OPTIMISER = optax.flatten(optax.adam(3e-3))
 # A run reveals cells as it goes, so the frozen predictors of training know from its first share up to this.
 MOST_REVEALED = 0.6
@@ -53,49 +51,80 @@ def allowed(view: View, guided: Array | bool) -> Array:
     return jnp.where(guided, view.candidate, view.open)
 
 
-def act(params: tuple[Any, bool], view: View, draws: Array) -> Array:
+def score_nodes(params: optax.Params, inputs: Array) -> Array:
+    return jnp.asarray(Scorer().apply(params, inputs))
+
+
+class Actor(NamedTuple):
+    params: optax.Params
+    guided: bool
+
+
+def act(actor: Actor, view: View, draws: Array) -> Array:
     """The trained strategy: the allowed node with the highest score."""
-    actor, guided = params
-    scores: Any = Scorer().apply(actor, features(view))
-    return jnp.argmax(jnp.where(allowed(view, guided), jnp.nan_to_num(scores), -jnp.inf))
+    scores = jnp.nan_to_num(score_nodes(actor.params, features(view)))
+    return jnp.argmax(jnp.where(allowed(view, actor.guided), scores, -jnp.inf))
 
 
 class State(NamedTuple):
-    params: dict[str, Any]  # actor and critic
-    optimiser: Any
-    remaining: Any  # [clusters, nodes, slots]
+    params: dict[str, optax.Params]  # actor and critic
+    optimiser: optax.OptState
+    remaining: AnyArray  # [clusters, nodes, slots]
+
+
+class Stretch(NamedTuple):
+    """One cluster's next arrivals. The last only gives the value to bootstrap from."""
+
+    knowledge: Knowledge
+    arrivals: Arrival  # [STEPS + 1]
+
+
+class Position(NamedTuple):
+    remaining: Array
+    step: Array
+
+
+class Exploration(NamedTuple):
+    """The simulator as the actor-critic's environment."""
+
+    rules: Rules
+    guided: bool
+
+    def observe(self, stretch: Stretch, position: Position) -> tuple[Array, Array]:
+        view = self._view(stretch, position)
+        return features(view), allowed(view, self.guided)
+
+    def step(self, stretch: Stretch, position: Position, node: Array) -> tuple[Position, Array]:
+        arrival = Arrival(*(field[position.step] for field in stretch.arrivals))
+        remaining, outcome = place(position.remaining, self._view(stretch, position), arrival, node)
+        return Position(remaining, position.step + 1), jnp.asarray(outcome.utility)
+
+    def _view(self, stretch: Stretch, position: Position) -> View:
+        return look(position.remaining, stretch.knowledge, stretch.arrivals.task[position.step], self.rules)
+
+
+@fused_jit
+def _explore(
+    actor: optax.Params, environment: Exploration, stretches: Stretch, remaining: Array, noise: Array
+) -> tuple[Position, actor_critic.Rollout[Array, Array]]:
+    starts = Position(remaining, jnp.zeros(len(remaining), jnp.int32))
+    return actor_critic.roll_out(environment, partial(score_nodes, actor), stretches, starts, noise)
 
 
 @jax.jit
-def _update(
-    state: State, guided: bool, rules: Rules, knowledge: Knowledge, arrivals: Arrival
-) -> tuple[State, Array]:
-    """`arrivals` is [clusters, STEPS + 1]. The last of them only gives the value to bootstrap from."""
-
-    def rollout(remaining: Array, knowledge: Knowledge, arrivals: Arrival) -> Any:
-        def step(remaining: Array, arrival: Arrival) -> tuple[Array, Any]:
-            view = look(remaining, knowledge, arrival.task, rules)
-            inputs, mask = features(view), allowed(view, guided)
-            scores: Any = Scorer().apply(state.params["actor"], inputs)
-            node = draw(jnp.exp(masked_log_softmax(scores, mask)), arrival.draws[0])
-            remaining, outcome = place(remaining, view, arrival, node)
-            return remaining, (inputs, mask, node, outcome.utility)
-
-        return jax.lax.scan(step, remaining, arrivals)
-
-    remaining, (inputs, masks, nodes, rewards) = jax.vmap(rollout, out_axes=(0, 1))(
-        state.remaining, knowledge, arrivals
+def _improve(
+    weights: actor_critic.Weights, rollout: actor_critic.Rollout[Array, Array]
+) -> actor_critic.Weights:
+    return actor_critic.update(
+        weights,
+        OPTIMISER,
+        lambda params, inputs: score_nodes(params["actor"], inputs),
+        # A cluster is worth the sum of its nodes.
+        lambda params, inputs: score_nodes(params["critic"], inputs).sum(axis=-1),
+        rollout,
+        rollout.outcomes,
+        OBJECTIVE,
     )
-
-    def loss(params: dict[str, Any]) -> Array:
-        scores: Any = Scorer().apply(params["actor"], inputs[:-1])
-        values: Any = Scorer().apply(params["critic"], inputs)
-        values = values.sum(axis=-1)  # a cluster is worth the sum of its nodes
-        targets = lambda_returns(rewards[:-1], values[:-1], values[-1], DISCOUNT, TRACE)
-        return actor_critic_loss(scores, masks[:-1], nodes[:-1], values[:-1], targets, ENTROPY_WEIGHT)
-
-    updates, optimiser = OPTIMISER.update(jax.grad(loss)(state.params), state.optimiser)
-    return State(optax.apply_updates(state.params, updates), optimiser, remaining), rewards.mean()
 
 
 class AgentLearner:
@@ -121,14 +150,21 @@ class AgentLearner:
         remaining = np.zeros((CLUSTERS, online.nodes, online.slots), np.float32)
         return State(params, jax.jit(OPTIMISER.init)(params), jax.device_put(remaining))
 
-    def update(self, state: State, iteration: int) -> tuple[State, dict[str, Any]]:
+    def update(self, state: State, iteration: int) -> tuple[State, dict[str, float]]:
         scenario, rng = self._job.scenario, self._rng("arrivals", iteration)
         arrivals = stack(
             [draw_arrivals(cluster, scenario.load, STEPS + 1, rng) for cluster in self._clusters]
         )
         rules = Rules(scenario.online.interference, scenario.online.candidates)
-        state, utility = _update(state, self._job.guided, rules, self._knowledge, arrivals)
-        return state, {"utility": utility, "placements": (iteration + 1) * arrivals.task.size}
+        noise = rng.gumbel(size=(CLUSTERS, STEPS, scenario.online.nodes)).astype(np.float32)
+        environment, stretches = Exploration(rules, self._job.guided), Stretch(self._knowledge, arrivals)
+        end, rollout = _explore(state.params["actor"], environment, stretches, state.remaining, noise)
+        params, moments = _improve(actor_critic.Weights(state.params, state.optimiser), rollout)
+        stats = {
+            "utility": float(np.mean(np.asarray(rollout.outcomes))),
+            "placements": (iteration + 1) * CLUSTERS * STEPS,
+        }
+        return State(params, moments, end.remaining), stats
 
-    def export(self, state: State) -> dict[str, Any]:
+    def export(self, state: State) -> dict[str, Array]:
         return named_weights(state.params["actor"])

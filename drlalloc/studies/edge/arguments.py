@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from drlalloc.experiment.user_code import PlannedCode
 from drlalloc.studies.edge.matrix import Matrix
 from drlalloc.studies.edge.settings import Model, Online
 
@@ -42,7 +43,7 @@ class AgentJob:
 @dataclass(frozen=True)
 class ScheduleJob:
     scenario: Scenario
-    strategy: str
+    strategy: str | PlannedCode
     split: str
     runs: int
     jobs: int

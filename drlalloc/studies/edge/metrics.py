@@ -1,7 +1,5 @@
 """How predictions and schedules are scored."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,7 +30,7 @@ def prediction_metrics(
 
 
 def schedule_metrics(
-    node: NDArray[Any], utility: NDArray[Any], busy: NDArray[Any], slots: int
+    node: NDArray[np.integer], utility: Floats, busy: NDArray[np.integer], slots: int
 ) -> dict[str, float]:
     """For one run. Poisson arrivals see time averages, so loads are averaged over arrivals."""
     load = busy.mean(axis=0) / slots

@@ -1,7 +1,7 @@
 """The online loop of Ko et al., figure 3: monitor, modeller and scheduler."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -9,13 +9,16 @@ import numpy as np
 from drlalloc.studies.edge.matrix import Floats, Indices
 from drlalloc.studies.edge.predictors.base import Predictor
 from drlalloc.studies.edge.settings import Online
-from drlalloc.studies.edge.simulator import Arrival, Knowledge, Outcome, Rules, Strategy, play
+from drlalloc.studies.edge.simulator import Arrival, Knowledge, Outcome, Params, Rules, Strategy, play
 from drlalloc.studies.edge.streams import Cluster
 
+Tree = TypeVar("Tree")
 
-def stack(items: Sequence[Any]) -> Any:
+
+def stack(items: Sequence[Tree]) -> Tree:
     """Give like pytrees a leading runs axis."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *items)
+    stacked: Tree = jax.tree.map(lambda *leaves: np.stack(leaves), *items)
+    return stacked
 
 
 def _solo_utility(log_cost: Floats) -> Floats:
@@ -48,17 +51,23 @@ class Modeller:
 
 
 def simulate(
-    strategy: Strategy, params: Any, modellers: Sequence[Modeller], arrivals: Arrival, online: Online
+    strategy: Strategy[Params],
+    params: Params,
+    modellers: Sequence[Modeller],
+    arrivals: Arrival,
+    online: Online,
 ) -> Outcome:
     """Run each modeller's cluster from empty. `arrivals` and the result lead with [runs, arrivals]."""
     rules = Rules(online.interference, online.candidates)
     remaining = np.zeros((len(modellers), online.nodes, online.slots), np.float32)
-    stretches = []
-    for start in range(0, arrivals.task.shape[1], online.refit_every):
-        stretch = Arrival(*(field[:, start : start + online.refit_every] for field in arrivals))
+    stretches, count = [], arrivals.task.shape[1]
+    for start in range(0, count, online.refit_every):
+        end = start + online.refit_every
+        stretch = Arrival(*(field[:, start:end] for field in arrivals))
         knowledge = stack([modeller.knowledge() for modeller in modellers])
         remaining, outcome = jax.device_get(play(strategy, params, rules, remaining, knowledge, stretch))
         stretches.append(outcome)
-        for modeller, tasks, nodes in zip(modellers, stretch.task, outcome.node, strict=True):
-            modeller.learn(tasks, nodes)
+        if end < count:
+            for modeller, tasks, nodes in zip(modellers, stretch.task, outcome.node, strict=True):
+                modeller.learn(tasks, nodes)
     return Outcome(*(np.concatenate(field, axis=1) for field in zip(*stretches, strict=True)))

@@ -5,14 +5,18 @@ Every function sees one run; `play` batches them.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 # NumPy arrays between stretches of a run, and JAX arrays within one.
-AnyArray = Any
+AnyArray = np.ndarray | Array
+Params = TypeVar("Params")
+
+REJECTED = -1
 
 
 class Knowledge(NamedTuple):
@@ -46,7 +50,7 @@ class View(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    node: AnyArray  # -1 for a rejection
+    node: AnyArray  # negative for a rejection
     utility: AnyArray  # 0 for a rejection
     busy: AnyArray  # [nodes]: slots in use just before the arrival
 
@@ -56,23 +60,23 @@ class Rules(NamedTuple):
     candidates: int
 
 
-Strategy = Callable[[Any, View, Array], Array]  # (parameters, view, draws) -> node
+Strategy = Callable[[Params, View, Array], Array]  # (parameters, view, draws) -> node
 
 
-def look(remaining: Array, knowledge: Knowledge, task: Array, rules: Rules) -> View:
+def look(remaining: Array, knowledge: Knowledge, task: AnyArray, rules: Rules) -> View:
     """`remaining` [nodes, slots] is the time left in each slot. There is no clock to lose precision."""
     nodes, slots = remaining.shape
     busy = (remaining > 0).sum(axis=1)
     slowdown = 1 + rules.interference * busy
-    predicted = knowledge.predicted[task] / slowdown
+    predicted = jnp.asarray(knowledge.predicted)[task] / slowdown
     is_open = busy < slots
     merit, index = jnp.where(is_open, predicted, -jnp.inf), jnp.arange(nodes)
     ahead = (merit > merit[:, None]) | ((merit == merit[:, None]) & (index < index[:, None]))
     rank = ahead.sum(axis=1)
     return View(
         predicted,
-        knowledge.typical / slowdown,
-        knowledge.actual[task] / slowdown,
+        jnp.asarray(knowledge.typical) / slowdown,
+        jnp.asarray(knowledge.actual)[task] / slowdown,
         (slots - busy) / slots,
         rank,
         is_open & (rank < rules.candidates),
@@ -80,10 +84,10 @@ def look(remaining: Array, knowledge: Knowledge, task: Array, rules: Rules) -> V
 
 
 def place(remaining: Array, view: View, arrival: Arrival, node: Array) -> tuple[Array, Outcome]:
-    """Start the task on `node`, or reject it if that is full, then move on to the next arrival."""
-    accepted = view.open[node]
+    """Start the task on `node`, or reject it if that is full or negative, then move on to the next arrival."""
+    accepted = view.open[node] & (node >= 0)
     outcome = Outcome(
-        jnp.where(accepted, node, -1),
+        jnp.where(accepted, node, jnp.minimum(node, REJECTED)),
         jnp.where(accepted, view.actual[node], 0.0),
         (remaining > 0).sum(axis=1),
     )
@@ -95,15 +99,20 @@ def place(remaining: Array, view: View, arrival: Arrival, node: Array) -> tuple[
 
 @partial(jax.jit, static_argnums=0)
 def play(
-    strategy: Strategy, params: Any, rules: Rules, remaining: Array, knowledge: Knowledge, arrivals: Arrival
+    strategy: Strategy[Params],
+    params: Params,
+    rules: Rules,
+    remaining: AnyArray,
+    knowledge: Knowledge,
+    arrivals: Arrival,
 ) -> tuple[Array, Outcome]:
     """Schedule a stretch of arrivals. The last three arguments and the results lead with a runs axis."""
 
-    def one_run(remaining: Array, knowledge: Knowledge, arrivals: Arrival) -> tuple[Array, Outcome]:
+    def one_run(remaining: AnyArray, knowledge: Knowledge, arrivals: Arrival) -> tuple[Array, Outcome]:
         def step(remaining: Array, arrival: Arrival) -> tuple[Array, Outcome]:
             view = look(remaining, knowledge, arrival.task, rules)
-            return place(remaining, view, arrival, strategy(params, view, arrival.draws))
+            return place(remaining, view, arrival, strategy(params, view, jnp.asarray(arrival.draws)))
 
-        return jax.lax.scan(step, remaining, arrivals)
+        return jax.lax.scan(step, jnp.asarray(remaining), arrivals)
 
     return jax.vmap(one_run)(remaining, knowledge, arrivals)

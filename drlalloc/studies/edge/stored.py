@@ -1,25 +1,18 @@
-"""Shipped agents and users' `train` folders, checked before any work starts."""
+"""The policies that the study accepts, with users' `train` folders checked before any work starts."""
 
-from pathlib import Path
-
-from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Trained
-from drlalloc.messages import InputError, suggestion
+from drlalloc.experiment.resolver import Catalogue, NamedPolicy, PolicyFolder
+from drlalloc.experiment.study import Context, Trained
+from drlalloc.messages import InputError
 from drlalloc.studies.edge.settings import LEARNED, PREDICTORS, STRATEGIES
 
+_CATALOGUE = Catalogue("edge", STRATEGIES | PREDICTORS, LEARNED)
 
-def find_trained(policy: str) -> Trained:
-    if policy in LEARNED:
-        return shipped_policy(f"edge-{policy}", "edge")
-    if not Path(policy).is_dir():
-        raise InputError(
-            f"'{policy}' is neither a policy of the edge study nor a `train` folder. "
-            + suggestion(policy, STRATEGIES | PREDICTORS)
-        )
-    trained = load_policy(Path(policy), "edge")
-    if not _is_consistent(trained):
-        raise InputError(f"{policy}: policy.json does not match the other files. Restore it or train again.")
-    return trained
+
+def find_policy(text: str, context: Context) -> NamedPolicy:
+    policy = _CATALOGUE.resolve(text, context.functions)
+    if isinstance(policy, PolicyFolder) and not _is_consistent(policy.trained):
+        raise InputError(f"{text}: policy.json does not match the other files. Restore it or train again.")
+    return policy
 
 
 def _is_consistent(trained: Trained) -> bool:

@@ -1,7 +1,5 @@
 """The scheduler's strategies that need no training (Ko et al., section 4.2), and the baselines."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -21,11 +19,11 @@ def best_open(score: Array, view: View) -> Array:
     return jnp.argmax(jnp.where(view.open, score, -jnp.inf))
 
 
-def uniform(params: Any, view: View, draws: Array) -> Array:
+def uniform(params: None, view: View, draws: Array) -> Array:
     return draw(view.candidate, draws[0])
 
 
-def two_choices(params: Any, view: View, draws: Array) -> Array:
+def two_choices(params: None, view: View, draws: Array) -> Array:
     """The less loaded of two different candidates; the first drawn on a tie."""
     first = draw(view.candidate, draws[0])
     others = view.candidate & (jnp.arange(len(view.free)) != first)
@@ -40,31 +38,31 @@ def weighted_probabilities(predicted: Array, free: Array, candidate: Array) -> A
     return weights / jnp.where(candidate.any(), weights.sum(), 1.0)
 
 
-def weighted(params: Any, view: View, draws: Array) -> Array:
+def weighted(params: None, view: View, draws: Array) -> Array:
     return draw(weighted_probabilities(view.predicted, view.free, view.candidate), draws[0])
 
 
-def random(params: Any, view: View, draws: Array) -> Array:
+def random(params: None, view: View, draws: Array) -> Array:
     return draw(view.open, draws[0])
 
 
-def least_loaded(params: Any, view: View, draws: Array) -> Array:
+def least_loaded(params: None, view: View, draws: Array) -> Array:
     return draw(view.free == view.free.max(), draws[0])
 
 
-def best_average(params: Any, view: View, draws: Array) -> Array:
+def best_average(params: None, view: View, draws: Array) -> Array:
     return best_open(view.typical, view)
 
 
-def greedy(params: Any, view: View, draws: Array) -> Array:
+def greedy(params: None, view: View, draws: Array) -> Array:
     return best_open(view.predicted, view)
 
 
-def true_greedy(params: Any, view: View, draws: Array) -> Array:
+def true_greedy(params: None, view: View, draws: Array) -> Array:
     return best_open(view.actual, view)
 
 
-STRATEGIES: dict[str, Strategy] = {
+STRATEGIES: dict[str, Strategy[None]] = {
     "uniform": uniform,
     "two-choices": two_choices,
     "weighted": weighted,
@@ -84,6 +82,6 @@ def by_number(number: int, view: View, draws: Array) -> Array:
     return node
 
 
-def untrained(name: str) -> tuple[Strategy, Any]:
+def fixed_rule(name: str) -> tuple[Strategy[int], int]:
     """A strategy and its parameters, as the simulator takes them."""
     return by_number, list(STRATEGIES).index(name)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
-from drlalloc.experiment.study import Cell, Context, Fit, Keys, Plan, Study, Task, Trained
+from drlalloc.experiment.resolver import BuiltIn, NamedPolicy, PolicyFolder
+from drlalloc.experiment.study import Cell, Context, Fit, Keys, Plan, Study, Task, Trained, resolve
+from drlalloc.experiment.user_code import PlannedCode, UserCode
 from drlalloc.messages import InputError, note
 from drlalloc.studies.edge.arguments import AgentJob, HoldOutJob, PredictorJob, Scenario, ScheduleJob
 from drlalloc.studies.edge.best_nodes import Query, check_task
@@ -21,7 +23,7 @@ from drlalloc.studies.edge.settings import (
     STRATEGIES,
     EdgeSettings,
 )
-from drlalloc.studies.edge.stored import find_trained
+from drlalloc.studies.edge.stored import find_policy
 from drlalloc.studies.edge.workloads import WORKLOADS, load_matrix
 
 if TYPE_CHECKING:
@@ -70,15 +72,14 @@ class Edge(Study[EdgeSettings]):
         )
 
     def plan(self, settings: EdgeSettings, context: Context) -> Plan:
-        chosen = settings.chosen_policies(tuple(STRATEGIES))
-        stored = {
-            policy: find_trained(policy)
+        chosen = [find_policy(text, context) for text in settings.chosen_policies(tuple(STRATEGIES))]
+        models = {
+            policy.label: policy.trained
             for policy in chosen
-            if policy not in self.policies or (policy in LEARNED and not settings.train_seeds)
+            if isinstance(policy, PolicyFolder) and policy.trained.info["algo"] in PREDICTORS
         }
-        models = {policy: trained for policy, trained in stored.items() if trained.info["algo"] in PREDICTORS}
-        predictors = [policy for policy in chosen if policy in PREDICTORS]
-        strategies = [policy for policy in chosen if policy not in PREDICTORS and policy not in models]
+        predictors = [policy.label for policy in chosen if policy.label in PREDICTORS]
+        strategies = [policy for policy in chosen if policy.label not in (*predictors, *models)]
         _check_relevance(settings, predictors, strategies, list(models))
 
         cells = [_model_cell(policy, model, settings, context) for policy, model in models.items()]
@@ -87,8 +88,8 @@ class Edge(Study[EdgeSettings]):
         matrix, data = load_matrix(settings, context)
         for policy in predictors:
             cells += _hold_out_cells(policy, matrix, settings)
-        for policy in strategies:
-            cells += _strategy_cells(policy, stored.get(policy), matrix, settings)
+        for strategy in strategies:
+            cells += _strategy_cells(strategy, matrix, settings)
         return Plan(cells, data)
 
     def report(self, results: Results) -> Report:
@@ -104,7 +105,7 @@ def _note_idle(settings: EdgeSettings, keys: Iterable[str], subject: str) -> Non
 
 
 def _check_relevance(
-    settings: EdgeSettings, predictors: list[str], strategies: list[str], models: list[str]
+    settings: EdgeSettings, predictors: list[str], strategies: list[NamedPolicy], models: list[str]
 ) -> None:
     if not models and settings.task is not None:
         raise InputError(
@@ -121,7 +122,7 @@ def _check_relevance(
         (_SIMULATION, strategies),
         (_LISTING, models),
         (_SIDES, neural),
-        (("iterations",), settings.train_seeds and set(LEARNED) & set(strategies)),
+        (("iterations",), settings.train_seeds and any(policy.label in LEARNED for policy in strategies)),
         (("algo",), False),
     ):
         if not used:
@@ -178,25 +179,21 @@ def _scenario(settings: EdgeSettings, matrix: Matrix, load: float) -> Scenario:
 
 
 def _agent_fit(algo: str, scenario: Scenario, settings: EdgeSettings, train_seed: int) -> Fit:
-    info: dict[str, Any] = {"algo": algo, "workload": scenario.matrix.source, "load": scenario.load}
+    info = {"algo": algo, "workload": scenario.matrix.source, "load": scenario.load}
     return Fit(
         f"{algo}-{train_seed}",
         Task("edge.agent", f"{_PACKAGE}.agent:AgentLearner"),
         AgentJob(scenario, algo == "guided-rl", train_seed),
         settings.iterations or RL_ITERATIONS,
-        {"policy": algo, "train_seed": train_seed, "workload": info["workload"], "load": scenario.load},
+        {"policy": algo, "train_seed": train_seed, "workload": scenario.matrix.source, "load": scenario.load},
         info | {"online": scenario.online.model_dump(), "seed": scenario.seed, "train_seed": train_seed},
     )
 
 
-def _strategy_cells(
-    policy: str, trained: Trained | None, matrix: Matrix, settings: EdgeSettings
-) -> Iterator[Cell]:
-    if trained:
-        note(f"{policy} was trained on {trained.info['workload']} at load {trained.info['load']:g}.")
-    strategy = trained.info["algo"] if trained else policy
-    for load in settings.loads:
-        scenario = _scenario(settings, matrix, load)
+def _strategy_cells(policy: NamedPolicy, matrix: Matrix, settings: EdgeSettings) -> Iterator[Cell]:
+    scenarios = [_scenario(settings, matrix, load) for load in settings.loads]
+    strategy = _strategy(policy, settings)
+    for scenario in scenarios:
         job = ScheduleJob(
             scenario,
             strategy,
@@ -206,19 +203,43 @@ def _strategy_cells(
             settings.warmup,
             settings.placements,
         )
-        keys: Keys = {"policy": policy, "workload": matrix.source, "split": settings.split, "load": load}
-        cell = Cell(
-            keys,
-            Task("edge.schedule", f"{_PACKAGE}.scheduling:run_strategy"),
-            job,
-            {"agent": trained} if trained else {},
-        )
-        if trained or policy not in LEARNED:
-            yield cell
-            continue
-        for seed in range(settings.train_seeds):
-            fit = _agent_fit(policy, scenario, settings, seed)
-            yield replace(cell, keys={**keys, "train_seed": seed}, fits={"agent": fit})
+        keys: Keys = {
+            "policy": policy.label,
+            "workload": matrix.source,
+            "split": settings.split,
+            "load": scenario.load,
+        }
+        function = Task("edge.schedule", f"{_PACKAGE}.scheduling:run_strategy")
+        agents = _agents(policy, scenario, settings)
+        if not agents:
+            yield Cell(keys, function, job)
+        for seed, agent in agents.items():
+            if isinstance(agent, Trained):
+                note(
+                    f"{policy.label} was trained on {agent.info['workload']} at load {agent.info['load']:g}."
+                )
+            yield Cell(
+                keys if seed is None else {**keys, "train_seed": seed}, function, job, {"agent": agent}
+            )
+
+
+def _strategy(policy: NamedPolicy, settings: EdgeSettings) -> str | PlannedCode:
+    if isinstance(policy, UserCode):
+        planned: PlannedCode = resolve(f"{_PACKAGE}.user:scoring")(settings.online.nodes).plan(policy)
+        return planned
+    if isinstance(policy, PolicyFolder):
+        return str(policy.trained.info["algo"])
+    return policy.name if isinstance(policy, BuiltIn) else policy.label
+
+
+def _agents(
+    policy: NamedPolicy, scenario: Scenario, settings: EdgeSettings
+) -> dict[int | None, Fit | Trained]:
+    """By training seed; none for a strategy without a network."""
+    if isinstance(policy, BuiltIn) and policy.learned:
+        fit = partial(_agent_fit, policy.name, scenario, settings)
+        return policy.weights(settings.train_seeds, fit, f"edge-{policy.name}")
+    return {None: policy.trained} if isinstance(policy, PolicyFolder) else {}
 
 
 STUDY = Edge()

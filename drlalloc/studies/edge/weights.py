@@ -1,14 +1,13 @@
 """Initial weights for a flax network, drawn by NumPy because flax's initialisers take seconds to compile."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import numpy as np
+import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 
-def initial_weights(network: nn.Module, rng: np.random.Generator, *inputs: Any) -> Any:
+def initial_weights(network: nn.Module, rng: np.random.Generator, *inputs: object) -> optax.Params:
     """Kernels with variance 1 / inputs, small embeddings and zero biases."""
     shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), *inputs))
     weights = {}

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from drlalloc.experiment.resolver import BuiltIn, Catalogue
 from drlalloc.experiment.study import Cell, Context, Plan, Task
 from drlalloc.files import sha256_of
-from drlalloc.messages import InputError, note, suggestion
+from drlalloc.messages import InputError, note
 from drlalloc.studies.batch.assignment.files import MAX_TASKS, read_batch
 from drlalloc.studies.batch.assignment.problem import SYNTHETIC_VMS
 from drlalloc.studies.batch.settings import BatchSettings
@@ -19,6 +20,8 @@ POLICIES = {
     "round-robin": "gaaco: tasks to VMs in turn",
     "exact": "gaaco: the shortest makespan, proved by HiGHS; small cases only",
 }
+_OTHER_PARTS = "For a policy of another problem, add --part deeprm or --part tvw."
+_CATALOGUE = Catalogue("batch", POLICIES, advice=_OTHER_PARTS)
 DEFAULT_TASKS = (30,)
 MAX_EXACT_PAIRS = 300
 # Tasks × VMs × generations × runs that keep a colony busy for over a minute.
@@ -28,11 +31,8 @@ SLOW_COLONY = 3e7
 def plan_assignment(settings: BatchSettings, context: Context) -> Plan:
     policies = settings.chosen_policies(tuple(name for name in POLICIES if name != "exact"))
     for policy in policies:
-        if policy not in POLICIES:
-            raise InputError(
-                f"gaaco has no policy '{policy}'. {suggestion(policy, POLICIES)} "
-                "For a policy of another problem, add --part deeprm or --part tvw."
-            )
+        if not isinstance(_CATALOGUE.resolve(policy, context.functions), BuiltIn):
+            raise InputError(f"gaaco takes only its built-in policies, not {policy}. {_OTHER_PARTS}")
     batches, data = _batches(settings)
     workload = Path(settings.workload or "synthetic").name
     cells = []

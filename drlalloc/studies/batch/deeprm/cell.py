@@ -9,22 +9,22 @@ import pandas as pd
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.seeds import generator_for
 from drlalloc.report.results import runs_table
-from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Agent, Learner
+from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Learner, Players
 from drlalloc.studies.batch.deeprm.jobs import NEVER, SHORTEST_LONG_JOB, JobSet, draw_job_sets
 from drlalloc.studies.batch.deeprm.policies import HEURISTICS, Network
-from drlalloc.studies.batch.deeprm.simulator import Pool, State
+from drlalloc.studies.batch.deeprm.simulator import Observation, Pool, State
 from drlalloc.studies.batch.work import Scheduling, Training
 
 
 @cache
-def agent() -> Agent:
+def players() -> Players[JobSet, State, Observation]:
     example = JobSet(*(each[0] for each in draw_job_sets(np.random.default_rng(0), [0])))
-    return Agent(Pool(), Network(), HEURISTICS, example)
+    return Players(Pool(), Network(), HEURISTICS, example)
 
 
-class Trainee(Learner):
+class Trainee(Learner[JobSet, State, Observation]):
     def __init__(self, training: Training) -> None:
-        super().__init__(agent(), training)
+        super().__init__(players(), training)
 
     def fresh_cases(self, rng: np.random.Generator, loads: Sequence[float]) -> JobSet:
         return draw_job_sets(rng, loads)
@@ -43,9 +43,9 @@ def measure(jobs: JobSet, end: State) -> dict[str, float]:
 
 
 def evaluate(work: Scheduling, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
-    policy = agent().policy(work.heuristic, trained)
+    player = players().player(work.heuristic, trained)
     measured = []
     for run in range(work.runs):
         jobs = draw_job_sets(generator_for(work.seed, "test", work.load, run), [work.load] * EPISODES_PER_RUN)
-        measured.append(measure(jobs, policy(jobs)[0]))
+        measured.append(measure(jobs, player(jobs).end))
     return {"runs": runs_table(measured)}

@@ -1,7 +1,7 @@
 """DeepRM's synthetic job sets."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,9 @@ FULL_LOAD = 184.5
 class JobSet(NamedTuple):
     """Jobs in arrival order. Padding comes last and arrives NEVER."""
 
-    arrival: Any  # [jobs]
-    duration: Any  # [jobs]
-    demand: Any  # [resources, jobs]
+    arrival: np.ndarray  # [jobs]
+    duration: np.ndarray  # [jobs]
+    demand: np.ndarray  # [resources, jobs]
 
 
 def draw_job_sets(rng: np.random.Generator, loads: Sequence[float]) -> JobSet:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,11 @@ from drlalloc.experiment.study import Trained
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError
 from drlalloc.report.results import runs_table
-from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Agent, Learner, Progress
+from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Learner, Players, Progress
 from drlalloc.studies.batch.settings import PenaltyWeights
 from drlalloc.studies.batch.tvw.classes import Classes, find_classes, outlook
 from drlalloc.studies.batch.tvw.policies import HEURISTICS, Network
-from drlalloc.studies.batch.tvw.simulator import Cluster, Penalties, State
+from drlalloc.studies.batch.tvw.simulator import Cluster, Observation, Penalties, State
 from drlalloc.studies.batch.tvw.workloads import (
     ARRIVAL_STEPS,
     CAPACITY,
@@ -45,22 +44,22 @@ def draw_cases(
 
 
 @cache
-def agent() -> Agent:
+def players() -> Players[Cases, State, Observation]:
     rng = np.random.default_rng(0)
     workloads = draw_workloads(rng, ARRIVAL_STEPS)
     arrivals = Arrivals(*(each[0] for each in draw_arrivals(rng, [0], workloads, workloads.earlier)))
-    return Agent(Cluster(), Network(), HEURISTICS, (arrivals, Penalties(0.0, 0.0, 0.0, 0.0)))
+    return Players(Cluster(), Network(), HEURISTICS, (arrivals, Penalties(*np.zeros(4, np.float32))))
 
 
-class Trainee(Learner):
+class Trainee(Learner[Cases, State, Observation]):
     def __init__(self, training: Training) -> None:
         self._classes, self._penalties = training_classes(training.seed), training.penalties
-        super().__init__(agent(), training)
+        super().__init__(players(), training)
 
     def fresh_cases(self, rng: np.random.Generator, loads: Sequence[float]) -> Cases:
         return draw_cases(rng, loads, self._classes, self._penalties)
 
-    def export(self, state: Progress) -> dict[str, Any]:
+    def export(self, state: Progress) -> dict[str, np.ndarray]:
         return super().export(state) | {
             f"classes/{name}": each for name, each in self._classes._asdict().items()
         }
@@ -86,13 +85,13 @@ def measure(work: Arrivals, end: State) -> dict[str, float]:
 
 
 def evaluate(work: Scheduling, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
-    policy = agent().policy(work.heuristic, trained)
+    player = players().player(work.heuristic, trained)
     classes = _stored_classes(trained) if trained else training_classes(work.seed)
     measured = []
     for run in range(work.runs):
         rng = generator_for(work.seed, "test", work.load, run)
         cases = draw_cases(rng, [work.load] * EPISODES_PER_RUN, classes, work.penalties)
-        measured.append(measure(cases[0], policy(cases)[0]))
+        measured.append(measure(cases[0], player(cases).end))
     return {"runs": runs_table(measured)}
 
 

@@ -1,7 +1,7 @@
 """TVW-RL's rules. Action slot × machines + m starts that slot's workload on machine m; the last one waits."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,10 @@ from drlalloc.studies.batch.tvw.workloads import CAPACITY, LONGEST, MACHINES, NE
 class Penalties(NamedTuple):
     """The reward's weights. They travel with each case, so that other weights need no new compilation."""
 
-    contention: Any
-    underuse_exponent: Any
-    overshoot: Any
-    wait: Any
+    contention: np.ndarray
+    underuse_exponent: np.ndarray
+    overshoot: np.ndarray
+    wait: np.ndarray
 
 
 class Totals(NamedTuple):

@@ -1,7 +1,7 @@
 """Synthetic time-varying workloads, and episodes of their arrivals."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,11 +32,11 @@ class Workloads(NamedTuple):
 class Arrivals(NamedTuple):
     """One episode's workloads in arrival order. Padding comes last and arrives NEVER."""
 
-    arrival: Any  # [workloads]
-    length: Any  # [workloads]
-    peak: Any  # [resources, workloads]
-    usage: Any  # [resources, workloads, LONGEST]
-    outlook: Any  # [workloads, LONGEST], the share of peak that its class predicts for the near future
+    arrival: np.ndarray  # [workloads]
+    length: np.ndarray  # [workloads]
+    peak: np.ndarray  # [resources, workloads]
+    usage: np.ndarray  # [resources, workloads, LONGEST]
+    outlook: np.ndarray  # [workloads, LONGEST], the share of peak that its class predicts for the near future
 
 
 def draw_workloads(rng: np.random.Generator, count: int) -> Workloads:
