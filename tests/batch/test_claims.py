@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from drlalloc.studies.batch.claims import judge_claims
-from drlalloc.studies.batch.comparisons import change
 from drlalloc.studies.batch.settings import BatchSettings
 
 QOS_METRICS = ("time", "cost", "multiqos", "imbalance")
@@ -20,16 +19,16 @@ def runs(metrics, values, **scenario):
 
 
 def reproduced(table, **settings):
-    claims = judge_claims(table, BatchSettings(**settings).model_dump(mode="json"))
+    claims = judge_claims(table, BatchSettings(**settings))
     return {int(claim.number): claim.verdict == "reproduced" for claim in claims}
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_change_is_paired_and_keeps_its_direction_for_negative_returns(sign):
-    table = runs(["return"], {"a": sign * np.array([12.0, 18, 30]), "b": sign * np.array([100.0, 200, 300])})
-    # The residuals from 0.1 × b are 2, −2 and 0: a standard error of 2/√3, and t is 4.303.
-    share, half = -0.9 * sign, 4.303 * 2 / 3**0.5 / 200
-    assert change(table, "a", "b", "return") == pytest.approx((share, share - half, share + half), rel=1e-3)
+def test_noise_is_inconclusive_and_a_habit_of_the_untrained_network_is_not_learning():
+    values = {"deeprm": [80, 130, 95], "sjf": BASE, "packer": BASE, "tetris": BASE}
+    withheld = {"deeprm": [0.2, 0.21, 0.2], "deeprm-untrained": [0.5, 0.51, 0.5]}
+    table = pd.concat([runs(["slowdown"], values, load=110), runs(["withheld"], withheld, load=110)])
+    claims = judge_claims(table, BatchSettings(problem="deeprm"))
+    assert [claim.full_verdict for claim in claims] == ["inconclusive", "reproduced; learning adds nothing"]
 
 
 @pytest.mark.parametrize(

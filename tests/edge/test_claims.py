@@ -11,7 +11,9 @@ def verdicts(metric, values, **keys):
         for policy, runs in values.items()
         for run, value in enumerate(runs)
     ]
-    return {claim.number: claim.verdict for claim in find_claims(Results({}, pd.DataFrame(rows), None, {}))}
+    return {
+        claim.number: claim.full_verdict for claim in find_claims(Results({}, pd.DataFrame(rows), None, {}))
+    }
 
 
 @pytest.mark.parametrize(
@@ -19,7 +21,7 @@ def verdicts(metric, values, **keys):
     [
         ([0.5, 1.51, 2.49], "reproduced"),
         ([1.5, 2.5, 3.5], "not reproduced"),
-        ([0.1, 2.2, 2.9], "not reproduced"),
+        ([0.1, 2.2, 2.9], "inconclusive"),
     ],
 )
 def test_a_claim_needs_the_paired_interval_on_its_side(ncf, verdict):
@@ -33,8 +35,17 @@ def test_every_policy_of_a_claim_must_win():
     assert verdicts("jain", values | {"weighted": [0.4, 0.5]}, load=48) == {"7": "not reproduced"}
 
 
-def test_one_run_gives_no_verdict():
-    assert verdicts("peak_load", {"two-choices": [0.1], "uniform": [0.9]}, load=48) == {}
+def test_one_run_is_inconclusive():
+    assert verdicts("peak_load", {"two-choices": [0.1], "uniform": [0.9]}, load=48) == {"6": "inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("untrained", "verdict"), [([0.3, 0.6], "reproduced"), ([0.4, 0.8], "reproduced; learning adds nothing")]
+)
+def test_a_verdict_says_when_the_untrained_agent_does_as_well(untrained, verdict):
+    rules = {name: [0.1, 0.5] for name in ("uniform", "two-choices", "weighted", "greedy")}
+    values = rules | {"guided-rl": [0.4, 0.8], "guided-rl-untrained": untrained}
+    assert verdicts("utility", {name: runs * 5 for name, runs in values.items()}, load=48) == {"8": verdict}
 
 
 @pytest.mark.parametrize(

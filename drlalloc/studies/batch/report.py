@@ -1,19 +1,23 @@
 """The study's report: a section for each part that a result folder holds."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from drlalloc.report.claims import interval_text
-from drlalloc.report.figures import Palette
+from drlalloc.learn import level
+from drlalloc.report.claims import interval_text, tally
+from drlalloc.report.comparison import control_of, is_control
+from drlalloc.report.figures import Palette, leading
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results, select
+from drlalloc.report.statistics import change
+from drlalloc.report.training import level_table
 from drlalloc.studies.batch import figures
 from drlalloc.studies.batch.claims import judge_claims
-from drlalloc.studies.batch.comparisons import change
+from drlalloc.studies.batch.findings import GLOSSARY, GOALS, best_heuristic, find_findings
 from drlalloc.studies.batch.scheduling_plan import FAMILIES
+from drlalloc.studies.batch.settings import BatchSettings
 
 INTRODUCTION = (
     "Zhang et al. (2024) test GAACO, a genetic ant colony that assigns tasks to virtual machines (VMs). They "
@@ -24,71 +28,89 @@ INTRODUCTION = (
 )
 TITLES = {"gaaco": "Tasks to VMs", "deeprm": "Jobs on one pool", "tvw": "Time-varying workloads"}
 TEXTS = {
-    "gaaco": (
-        "Time is the makespan. MultiQoS weighs time, cost and risk by 0.5, 0.3 and 0.2, each relative to "
-        "round robin. Imbalance is the standard deviation of the VMs' busy times over their mean. For all, "
-        "lower is better."
-    ),
+    "gaaco": "Lower is better in every panel. Lines leave out round-robin, which would flatten the rest.",
     "deeprm": (
-        "Slowdown is a job's time from arrival to finish over its duration. A step is withheld if it passes "
-        "while a visible job could start. sjf-hold is ours: it keeps long jobs back until arrivals end."
+        "sjf-hold is ours: it keeps long jobs back until arrivals end. The untrained network waits whenever "
+        "it may, and then takes the first visible job."
     ),
     "tvw": (
-        "The return is minus the sum of an episode's four penalties. Utilisation counts active machines "
-        "only, so a policy can raise it by making workloads wait. Overshoot is the share of demand that is "
-        "beyond capacity. tvw-rl-ku0 was trained with an under-use exponent of 0, and is scored like the "
-        "rest."
+        "tvw-rl-ku0 was trained with an under-use exponent (Ku) of 0, and is scored like the rest. The "
+        "untrained network takes the first machine that admits a workload; the tables have its scores."
     ),
 }
+CLOSE = 0.4  # of the best heuristic's score
+TRAINING_TEXT = (
+    "Minus the return on validation episodes, without exploration: the mean over the training seeds, and their "
+    "range. Lower is better, and the weights that validated best are kept. Each panel is scored by the penalties "
+    f"it was trained with. {level.METHOD}"
+)
+# In the words and the order of the papers' figures.
 METRICS = {
-    "gaaco": {"time": "Time, s", "cost": "Cost", "multiqos": "MultiQoS", "imbalance": "Load imbalance"},
+    "gaaco": {
+        "time": "Average time cost (s)",
+        "cost": "Cost",
+        "multiqos": "Service quality (multiQoS)",
+        "imbalance": "System load (imbalance)",
+    },
     "deeprm": {
-        "slowdown": "Mean slowdown",
-        "slowdown:long": "Mean slowdown of long jobs",
-        "withheld": "Steps withheld, %",
+        "slowdown": "Average job slowdown",
+        "slowdown:long": "Average slowdown of long jobs",
+        "withheld": "Steps withheld (%)",
     },
     "tvw": {
         "return": "Return",
-        "utilisation": "Utilisation of active machines, %",
-        "wait": "Mean wait, steps",
+        "utilisation": "Utilisation of active machines (%)",
+        "machines": "Active machines",
+        "wait": "Mean wait (steps)",
     },
 }
-# For a learned policy: the metric that it is trained on, 1 if lower is better, and the customary rival.
-GOALS = {"deeprm": ("slowdown", 1, "packer"), "tvw": ("return", -1, "best-fit")}
 
 
 def build_report(results: Results, policies: Iterable[str]) -> Report:
-    palette = Palette(policies)
-    sections, claims = [], []
-    for name, settings in results.settings.items():
-        part = results.part(name)
-        stem = re.sub(r"\W", "-", name) or settings["problem"]
-        build = _assignment if settings["problem"] == "gaaco" else _scheduling
+    palette = Palette(map(figures.paper_name, policies))
+    sections, claims, findings = [], [], []
+    for name, stored in results.settings.items():
+        part, settings = results.part(name), BatchSettings.model_validate(stored)
+        stem = re.sub(r"\W", "-", name) or settings.problem
+        build = _assignment if settings.problem == "gaaco" else _scheduling
         sections.append(build(part, settings, stem, palette))
         claims += judge_claims(part.runs, settings)
-    if "curves" in results.tables:
-        text = (
-            "A line per training seed, without exploration, on validation episodes; lower is better. The "
-            "weights that validated best are kept. Each panel is scored by the penalties it was trained with."
-        )
-        drawn = {"training": figures.training_curves(results.tables["curves"], palette)}
-        sections.append(Section("Training", text, drawn))
-    return Report("Batch scheduling (GAACO, DeepRM and TVW-RL)", INTRODUCTION, sections, claims)
+        findings += find_findings(part.runs, settings)
+    curves = results.tables.get("curves", pd.DataFrame())
+    if "validation_return" in curves:
+        drawn = {"training": figures.training_curves(curves, palette)}
+        levels = level_table(curves, "validation_return", True)
+        sections.append(Section("Training", TRAINING_TEXT, drawn, {"training": levels}))
+    return Report(
+        "Batch scheduling (GAACO, DeepRM and TVW-RL)",
+        INTRODUCTION,
+        sections,
+        claims,
+        findings=findings + ([tally(claims)] if claims else []),
+        glossary=GLOSSARY,
+    )
 
 
-def _assignment(part: Results, settings: Mapping[str, Any], stem: str, palette: Palette) -> Section:
-    objective, sizes, ran = settings["objective"], part.runs["tasks"].unique(), set(part.runs["policy"])
+def _assignment(part: Results, settings: BatchSettings, stem: str, palette: Palette) -> Section:
+    objective, sizes, ran = settings.objective, part.runs["tasks"].unique(), set(part.runs["policy"])
     title = f"{part.runs['workload'].iloc[0]}{f', {sizes[0]:g} tasks' if len(sizes) == 1 else ''}"
     has_gaps = "exact" in ran and len(ran) > 1
     drawn = {}
+    if "aco" in ran and ran - {"aco", "round-robin"} and len(sizes) > 1:
+        labels = {
+            metric: f"{label.partition(' (')[0]}, % above ACO" for metric, label in METRICS["gaaco"].items()
+        }
+        changes = _changes(part.runs, "tasks", "aco", ran - {"round-robin"}, labels)
+        drawn[f"{stem}-against-aco"] = figures.metric_panels(
+            changes, "tasks", labels, title, palette, zero="aco"
+        )
     # Beside the exact solution, bars would all look alike.
     if len(sizes) > 1 or not has_gaps:
-        drawn[stem] = figures.metric_panels(part.summary, "tasks", METRICS["gaaco"], title, palette)
+        flattens = (part.summary["policy"] == "round-robin") & (len(sizes) > 1 and len(ran) > 1)
+        drawn[stem] = figures.metric_panels(
+            part.summary[~flattens], "tasks", METRICS["gaaco"], title, palette
+        )
     tables = {stem: _means(part.summary, "tasks", METRICS["gaaco"])}
-    if "aco" in ran and ran - {"aco", "round-robin"} and len(sizes) > 1:
-        labels = {metric: f"{metric}, % above ACO" for metric in METRICS["gaaco"]}
-        changes = _changes_from_aco(part.runs)
-        drawn[f"{stem}-against-aco"] = figures.metric_panels(changes, "tasks", labels, title, palette)
     if has_gaps:
         times = select(part.runs, metric="time").pivot(
             index=["tasks", "run"], columns="policy", values="value"
@@ -109,15 +131,32 @@ def _assignment(part: Results, settings: Mapping[str, Any], stem: str, palette: 
         best = first.loc[first["value"].idxmin(), "policy"]
         placements = select(part.tables["placements"], tasks=sizes[0], policy=best)
         drawn[f"{stem}-assignment"] = figures.assignment(
-            placements, f"{best}, best in the first run", palette
+            placements, f"{figures.paper_name(best)}, best in the first run", palette
         )
     return Section(f"{TITLES['gaaco']}, minimising {objective}", TEXTS["gaaco"], drawn, tables)
 
 
-def _scheduling(part: Results, settings: Mapping[str, Any], stem: str, palette: Palette) -> Section:
-    problem, loads = settings["problem"], part.runs["load"].unique()
+def _scheduling(part: Results, settings: BatchSettings, stem: str, palette: Palette) -> Section:
+    problem, loads = settings.problem, part.runs["load"].unique()
     title = f"synthetic{f', load {loads[0]:g}%' if len(loads) == 1 else ''}"
-    drawn = {stem: figures.metric_panels(part.summary, "load", METRICS[problem], title, palette)}
+    goal, drawn = GOALS[problem], {}
+    shown = part.summary
+    if len(loads) > 1:
+        scores = select(shown, metric=goal.metric)
+        # TVW-RL's untrained return is so low that it would flatten the rest on a linear axis.
+        keep = [*FAMILIES[problem].learned, "deeprm-untrained"]
+        few = leading(scores, goal.higher_is_better, keep) or list(scores["policy"])
+        shown = shown[shown["policy"].isin(few)]
+        rival = best_heuristic(part.runs, problem)
+        if rival and (compared := {name for name in few if name != rival and not is_control(name)}):
+            label = {goal.metric: f"{METRICS[problem][goal.metric]}, % above {figures.paper_name(rival)}"}
+            changes = _changes(
+                part.runs, "load", rival, compared & _close_to(scores, rival) or compared, label
+            )
+            drawn[f"{stem}-difference"] = figures.metric_panels(
+                changes, "load", label, title, palette, zero=rival
+            )
+    drawn[stem] = figures.metric_panels(shown, "load", METRICS[problem], title, palette)
     tables = {
         f"{stem}-against-heuristics": _against_heuristics(part, problem),
         stem: _means(part.summary, "load", part.summary["metric"].unique()),
@@ -135,29 +174,45 @@ def _means(summary: pd.DataFrame, x: str, metrics: Iterable[str]) -> pd.DataFram
     return table[list(metrics)].reset_index()
 
 
-def _changes_from_aco(runs: pd.DataFrame) -> pd.DataFrame:
-    """In percent, shaped like a summary. Round robin is left out, as it would flatten the rest."""
+def _changes(
+    runs: pd.DataFrame, x: str, rival: str, policies: Collection[str], metrics: Iterable[str]
+) -> pd.DataFrame:
+    """Paired changes against the rival in percent, shaped like a summary."""
     rows = [
-        (policy, tasks, metric, *(100 * value for value in change(of_size, policy, "aco", metric)))
-        for tasks, of_size in runs.groupby("tasks")
+        (policy, point, metric, *(100 * value for value in change(there, policy, rival, metric)))
+        for point, there in runs.groupby(x)
         for policy in runs["policy"].unique()
-        for metric in METRICS["gaaco"]
-        if policy not in ("aco", "round-robin")
+        for metric in metrics
+        if policy in policies and policy != rival
     ]
-    return pd.DataFrame(rows, columns=["policy", "tasks", "metric", "mean", "ci_low", "ci_high"])
+    return pd.DataFrame(rows, columns=["policy", x, "metric", "mean", "ci_low", "ci_high"])
+
+
+def _close_to(scores: pd.DataFrame, rival: str) -> set[str]:
+    """The policies whose lines are hard to tell from the rival's."""
+    means = scores.groupby("policy")["mean"].mean()
+    return set(means.index[(means - means[rival]).abs() <= CLOSE * abs(means[rival])])
 
 
 def _against_heuristics(part: Results, problem: str) -> pd.DataFrame:
-    metric, sign, rival = GOALS[problem]
+    metric, ran = GOALS[problem].metric, part.runs["policy"].unique()
+    judged = [name for name in ran if name not in FAMILIES[problem].heuristics and not is_control(name)]
     rows = []
     for load, runs in part.runs.groupby("load"):
-        scores = sign * select(part.summary, load=load, metric=metric).set_index("policy")["mean"]
-        is_heuristic = scores.index.isin(FAMILIES[problem].heuristics)
-        for policy in scores.index[~is_heuristic] if is_heuristic.any() else ():
-            best = scores[is_heuristic].idxmin()
+        best = best_heuristic(runs, problem)
+        for policy in judged if best else ():
             row = {"load": load, "policy": policy, "best heuristic": best}
-            row[f"{metric} against it"] = change(runs, policy, best, metric).text("+.1%")
-            if rival in scores:
-                row[f"against {rival}"] = change(runs, policy, rival, metric).text("+.1%")
-            rows.append(row)
-    return pd.DataFrame(rows)
+            rivals = {
+                f"{metric} against it": best,
+                f"against {GOALS[problem].customary_rival}": GOALS[problem].customary_rival,
+                "against untrained": control_of(policy, ran),
+            }
+            rows.append(
+                row
+                | {
+                    column: change(runs, policy, rival, metric).text("+.1%")
+                    for column, rival in rivals.items()
+                    if rival and rival in ran
+                }
+            )
+    return pd.DataFrame(rows).fillna("")

@@ -1,95 +1,87 @@
 """What Ko et al. argue, as paired comparisons. The paper has no experiments, so it gives no figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
-from drlalloc.report.claims import Claim, interval_text
-from drlalloc.report.results import Results, select
-from drlalloc.report.statistics import paired
+from drlalloc.report.claims import Claim
+from drlalloc.report.comparison import Comparison, Points, above, against_untrained, below, points_by
+from drlalloc.report.results import Results
 
 EARLY_PLACEMENTS = 100_000
 # Training starts on empty clusters, whose free fast nodes would flatter the guided agent.
 FILLING_ITERATIONS = 10
-_LOWER_IS_BETTER = ("log_rmse", "peak_load")
 _STATISTICAL = ("uniform", "two-choices", "weighted")
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Holds where each of `policies` beats each of `rivals` with the 95% interval clear of zero."""
-
+class Argument:
     number: str
     text: str
-    metric: str
-    policies: Sequence[str]
-    rivals: Sequence[str]
-    hold_out: str | None = None
+    comparison: Comparison
+    hold_out: str | None = None  # for a claim about predictors
     reading: str = ""
+    learner: str | None = None  # the policy whose training the claim credits
 
 
-COMPARISONS = (
-    Comparison(
+ARGUMENTS = (
+    Argument(
         "1",
         "Similar tasks predict a task's performance",
-        "log_rmse",
-        ("jaccard", "pearson", "cosine"),
-        ("biases",),
+        Comparison("log_rmse", ("jaccard", "pearson", "cosine"), ("biases",), below(0)),
         "cells",
         "better than a term per task and per node",
     ),
-    Comparison(
-        "2", "Matrix factorisation predicts it", "log_rmse", ("mf",), ("biases",), "cells", "as claim 1"
+    Argument(
+        "2",
+        "Matrix factorisation predicts it",
+        Comparison("log_rmse", ("mf",), ("biases",), below(0)),
+        "cells",
+        "as claim 1",
     ),
-    Comparison(
+    Argument(
         "3",
         "The neural model improves on matrix factorisation",
-        "log_rmse",
-        ("ncf",),
-        ("mf",),
+        Comparison("log_rmse", ("ncf",), ("mf",), below(0)),
         "cells",
         "only the neural model reads side information",
     ),
-    Comparison("4", "Side information overcomes the cold start", "log_rmse", ("ncf",), ("biases",), "tasks"),
-    Comparison(
+    Argument(
+        "4",
+        "Side information overcomes the cold start",
+        Comparison("log_rmse", ("ncf",), ("biases",), below(0)),
+        "tasks",
+    ),
+    Argument(
         "5",
         "Choosing among the predicted candidates improves performance",
-        "utility",
-        (*_STATISTICAL, "guided-rl"),
-        ("random", "least-loaded"),
+        Comparison("utility", (*_STATISTICAL, "guided-rl"), ("random", "least-loaded"), above(0)),
     ),
-    Comparison(
+    Argument(
         "6",
         "Two choices lower the maximum load",
-        "peak_load",
-        ("two-choices",),
-        ("uniform",),
+        Comparison("peak_load", ("two-choices",), ("uniform",), below(0)),
         reading="the busiest node's mean occupancy",
     ),
-    Comparison(
+    Argument(
         "7",
         "Statistical selection uses resources fairly",
-        "jain",
-        _STATISTICAL,
-        ("greedy",),
+        Comparison("jain", _STATISTICAL, ("greedy",), above(0)),
         reading="more fairly than greedy; it is not compared with random or least-loaded",
     ),
-    Comparison(
+    Argument(
         "8",
         "Reinforcement learning is effective at maximising performance",
-        "utility",
-        ("guided-rl",),
-        (*_STATISTICAL, "greedy"),
+        Comparison("utility", ("guided-rl",), (*_STATISTICAL, "greedy"), above(0)),
         reading="the algorithm and its inputs are ours",
+        learner="guided-rl",
     ),
 )
-_EXPLORATION = Comparison(
+_EXPLORATION = Argument(
     "9",
     "Guidance by the candidates makes exploration cheaper",
-    "early_utility",
-    ("guided-rl",),
-    ("unguided-rl",),
+    Comparison("early_utility", ("guided-rl",), ("unguided-rl",), above(0)),
     reading=f"mean utility from when the clusters have filled to training placement {EARLY_PLACEMENTS:,}, "
     "paired by seed; the unguided agent also sees the predictions",
 )
@@ -97,47 +89,42 @@ _EXPLORATION = Comparison(
 
 def find_claims(results: Results) -> list[Claim]:
     """Each claim whose policies were all run."""
-    claims = [claim for comparison in COMPARISONS for claim in _judge(comparison, results.runs)]
-    curves = results.tables.get("curves")
-    if curves is not None:
+    claims = [claim for argument in ARGUMENTS for claim in _judge(argument, results.runs)]
+    curves = results.tables.get("curves", pd.DataFrame())
+    if "utility" in curves:
         counted = (curves["iteration"] > FILLING_ITERATIONS) & (curves["placements"] <= EARLY_PLACEMENTS)
         early = curves[counted].rename(columns={"train_seed": "run"})
         means = (
             early.groupby(["policy", "workload", "load", "run"])["utility"].mean().reset_index(name="value")
         )
-        claims += _judge(_EXPLORATION, means.assign(metric=_EXPLORATION.metric))
+        claims += _judge(_EXPLORATION, means.assign(metric=_EXPLORATION.comparison.metric))
     return claims
 
 
-def _judge(comparison: Comparison, runs: pd.DataFrame) -> Iterator[Claim]:
-    runs = select(runs, metric=comparison.metric)
-    if comparison.hold_out:
-        runs = runs[runs.get("hold_out", pd.Series(index=runs.index)) == comparison.hold_out]
+def points_of(runs: pd.DataFrame, hold_out: str | None) -> Points:
+    """One workload's runs at each share observed, or without `hold_out` at each load."""
+    if (column := "observed" if hold_out else "load") not in runs:
+        return {}
+    if hold_out:
+        runs = runs[runs["hold_out"] == hold_out].assign(observed=lambda rows: 100 * rows["observed"])
+    template = "{:g}% observed" if hold_out else "load {:g}"
+    if "part" not in runs or runs.dropna(subset=column).groupby(column)["part"].nunique().le(1).all():
+        return points_by(runs, column, template)
+    # Parts that share a point differ in some other setting, and must not be pooled.
+    return {
+        f"{point} in {part}": rows
+        for part, own in runs.groupby("part", sort=False)
+        for point, rows in points_by(own, column, template).items()
+    }
+
+
+def _judge(argument: Argument, runs: pd.DataFrame) -> Iterator[Claim]:
     for workload, rows in runs.groupby("workload", sort=False):
-        if not {*comparison.policies, *comparison.rivals} <= set(rows["policy"]):
-            continue
-        gaps = pd.concat(paired(rows, rival).assign(rival=rival) for rival in comparison.rivals)
-        gaps = gaps[gaps["policy"].isin(comparison.policies)].reset_index(drop=True)
-        # Without an interval, as with a single run, there is nothing to judge by.
-        if gaps.empty or gaps["diff_low"].isna().any():
-            continue
-        margin = -gaps["diff_high"] if comparison.metric in _LOWER_IS_BETTER else gaps["diff_low"]
-        points = [
-            f"{100 * row.observed:g}% observed" if comparison.hold_out else f"load {row.load:g}"
-            for row in gaps.itertuples()
-        ]
-        weakest = int(margin.idxmin())
-        gap = gaps.iloc[weakest]
-        interval = interval_text(gap["diff"], gap["diff_low"], gap["diff_high"], "+.3g")
-        case = f"{gap['policy']} minus {gap['rival']} at {points[weakest]}"
-        ours = f"{comparison.metric} {interval}, {case}" + ", the weakest case" * (len(points) > 1)
-        holds = (margin > 0).groupby(pd.Series(points), sort=False).all().to_dict()
-        yield Claim(
-            comparison.number,
-            str(workload),
-            comparison.text,
-            "no figure",
-            ours,
-            holds,
-            reading=comparison.reading,
-        )
+        points = points_of(rows, argument.hold_out)
+        if outcome := argument.comparison.at(points):
+            control = (
+                against_untrained(points, argument.learner, "utility", True) if argument.learner else None
+            )
+            yield outcome.claim(
+                argument.number, str(workload), argument.text, "no figure", argument.reading, control
+            )

@@ -5,12 +5,24 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from drlalloc.report.claims import interval_text
-from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_lines, panels
+from drlalloc.learn import level
+from drlalloc.report.claims import interval_text, tally
+from drlalloc.report.figures import (
+    Palette,
+    add_legend,
+    draw_bars,
+    draw_differences,
+    draw_lines,
+    leading,
+    log_scale,
+    panels,
+)
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results, select
+from drlalloc.report.training import draw_training, level_table
 from drlalloc.studies.edge.claims import FILLING_ITERATIONS, find_claims
-from drlalloc.studies.edge.settings import PREDICTORS, STRATEGIES
+from drlalloc.studies.edge.findings import GLOSSARY, find_findings
+from drlalloc.studies.edge.settings import LEARNED, PREDICTORS, STRATEGIES
 
 PREDICTION = {
     "log_rmse": "Held-out log RMSE (lower is better)",
@@ -23,7 +35,7 @@ SCHEDULING = {
     "peak_load": "Occupancy of the busiest node",
     "jain": "Jain's index of occupancy (1 is even)",
 }
-SMOOTHING = 20  # iterations
+BLOCK = 15  # iterations that make one check of the noisy training curve
 
 _INTRODUCTION = (
     "Ko, Leung and Salonidis (2018) propose to predict each task's performance on each node by collaborative "
@@ -35,13 +47,12 @@ _PREDICTION_TEXT = {
     "tasks": "Each run hides a fifth of the tasks entirely, and is scored on those.",
 }
 _SCHEDULING_TEXT = (
-    "Each run draws a cluster and its arrivals, the same for every strategy. Utility is the task's best "
-    "solo time in the cluster over the time it took, and 0 for a rejection. true-greedy knows the true times "
-    "but ignores later arrivals, so it is no upper bound."
+    "Each run draws a cluster and its arrivals, the same for every strategy. true-greedy knows the true times "
+    "but ignores later arrivals, so it is no upper bound. An untrained control is an agent at its first weights."
 )
 _TRAINING_TEXT = (
-    f"Utility while exploring: the mean over seeds and over the last {SMOOTHING} iterations. The first "
-    f"{FILLING_ITERATIONS} iterations, in which the empty clusters fill, are left out."
+    f"Utility while exploring, in blocks of {BLOCK} iterations: the mean over the seeds, and their range. The "
+    f"first {FILLING_ITERATIONS} iterations, in which the empty clusters fill, are left out. {level.METHOD}"
 )
 
 
@@ -62,12 +73,20 @@ def build_report(results: Results) -> Report:
             sections.append(
                 Section("Trained predictors", "Their best nodes are in best_nodes.csv.", tables=tables)
             )
-    curves = results.tables.get("curves")
-    if curves is not None and len(curves := curves[curves["iteration"] > FILLING_ITERATIONS]):
-        sections.append(Section("Training", _TRAINING_TEXT, {"training": _training(curves, strategies)}))
-    synthetic = "\n\nThe workload named synthetic is made up, and says nothing about real hardware."
-    text = _INTRODUCTION + synthetic * ("synthetic" in set(summary["workload"]))
-    return Report("Edge placement by collaborative filtering", text, sections, find_claims(results))
+    curves = results.tables.get("curves", pd.DataFrame())
+    if "utility" in curves and len(curves := curves[curves["iteration"] > FILLING_ITERATIONS]):
+        sections.append(_training(curves, strategies))
+    synthetic = "The workload named synthetic is made up, and says nothing about real hardware."
+    claims = find_claims(results)
+    return Report(
+        "Edge placement by collaborative filtering",
+        _INTRODUCTION,
+        sections,
+        claims,
+        findings=[*find_findings(results.runs), *([tally(claims)] if claims else [])],
+        glossary=GLOSSARY,
+        warnings=[synthetic] * ("synthetic" in set(summary["workload"])),
+    )
 
 
 def _unused(name: str, sections: list[Section]) -> str:
@@ -78,25 +97,32 @@ def _unused(name: str, sections: list[Section]) -> str:
 def _prediction(name: str, rows: pd.DataFrame, hold_out: str, palette: Palette) -> Section:
     title = f"{'Prediction' if hold_out == 'cells' else 'New tasks'} on {rows['workload'].iloc[0]}"
     rows = rows.assign(**{"% observed": 100 * rows["observed"]})
-    # The global mean picks a node at random, and its regret would flatten everyone else's.
-    hidden = (rows["policy"] == "mean") & (rows["metric"] == "regret") & (rows["policy"].nunique() > 1)
+    # The global mean's errors are many times the others', and as lines would flatten them.
+    hidden = (rows["policy"] == "mean") & (rows["policy"].nunique() > 1)
+    hidden &= (rows["metric"] == "regret") | (rows["observed"].nunique() > 1)
     figure = _metric_panels(rows[~hidden], PREDICTION, "% observed", palette, title, columns=3)
-    if rows["observed"].nunique() > 1:
-        for axes in figure.axes:
-            # The global mean's errors are many times the others', which a linear axis would flatten.
-            if axes.get_ylabel() == PREDICTION["log_rmse"] and axes.dataLim.ymin > 0:
-                axes.set_yscale("log", base=2)
-                axes.yaxis.set_major_formatter("{x:.3g}")
-    text = _PREDICTION_TEXT[hold_out] + " The regret of mean is in the table only." * bool(hidden.any())
+    if rows["observed"].nunique() > 1 and figure.axes[0].dataLim.ymin > 0:
+        log_scale(figure.axes[0])
+    text = _PREDICTION_TEXT[
+        hold_out
+    ] + " mean learns nothing about tasks or nodes; the table has its scores." * bool(hidden.any())
     return Section(title, text, {name: figure}, {name: _table(rows, ["% observed"])})
 
 
 def _scheduling(name: str, rows: pd.DataFrame, results: Results, palette: Palette) -> Section:
     title = f"Scheduling on {rows['workload'].iloc[0]}"
-    figures = {name: _metric_panels(rows, SCHEDULING, "load", palette, title, columns=2)}
-    if rows["load"].nunique() == 1:
+    by_load, figures = rows["load"].nunique() > 1, {}
+    baselines = list(rows["baseline"].dropna().unique()) if "baseline" in rows else []
+    few = leading(select(rows, metric="utility"), True, keep=[*baselines, *LEARNED])
+    drawn = rows[rows["policy"].isin(few)] if by_load else rows
+    gaps = select(drawn, metric="utility")
+    if baselines and gaps["diff"].notna().sum() > gaps["load"].nunique():
+        figures[f"{name}-difference"] = _differences(gaps, by_load, palette, title)
+    figures[name] = _metric_panels(drawn, SCHEDULING, "load", palette, title, columns=2)
+    if not by_load:
         keys = {key: rows[key].iloc[0] for key in ("part", "workload") if key in rows}
-        figures[f"{name}-progress"] = _progress(select(results.tables["progress"], **keys), palette, title)
+        progress = select(results.tables["progress"], **keys)
+        figures[f"{name}-progress"] = _progress(progress[progress["policy"].isin(few)], palette, title)
     return Section(title, _SCHEDULING_TEXT, figures, {name: _table(rows, ["load"])})
 
 
@@ -110,7 +136,10 @@ def _metric_panels(
     for panel, metric in zip(axes, metrics, strict=True):
         if varies:
             draw_lines(panel, select(rows, metric=metric), x, palette)
-            panel.set(xlabel="Load (Erlangs)" if x == "load" else x, ylabel=labels[metric])
+            panel.set(
+                xlabel="Load (Erlangs)" if x == "load" else "Measured cells trained on (%)",
+                ylabel=labels[metric],
+            )
         else:
             draw_bars(panel, select(rows, metric=metric), palette)
             panel.set(xlabel=labels[metric])
@@ -120,29 +149,40 @@ def _metric_panels(
     return figure
 
 
+def _differences(utilities: pd.DataFrame, by_load: bool, palette: Palette, title: str) -> Figure:
+    figure, (axes,) = panels()
+    label = f"Mean utility minus that of {utilities['baseline'].iloc[0]}, paired"
+    if by_load:
+        draw_differences(axes, utilities, "load", palette)
+        axes.set(xlabel="Load (Erlangs)", ylabel=label, title=title)
+        add_legend(figure, [axes])
+    else:
+        draw_differences(axes, utilities.sort_values("diff", ascending=False), None, palette)
+        axes.set(xlabel=label, title=title)
+    return figure
+
+
 def _progress(progress: pd.DataFrame, palette: Palette, title: str) -> Figure:
     figure, (axes,) = panels(height=4.2)
-    for policy, rows in progress.groupby("policy", sort=False):
-        axes.plot(rows.groupby("arrivals")["utility"].mean(), label=policy, **palette[policy])
+    means = progress.groupby(["policy", "arrivals"], sort=False)["utility"].mean().reset_index(name="mean")
+    draw_lines(axes, means.assign(ci_low=means["mean"], ci_high=means["mean"]), "arrivals", palette)
     axes.set(xlabel="Arrivals so far", ylabel="Mean utility since the point before", title=title)
     add_legend(figure, [axes])
     return figure
 
 
-def _training(curves: pd.DataFrame, palette: Palette) -> Figure:
-    groups = list(curves.groupby(["workload", "load"], sort=False))
+def _training(curves: pd.DataFrame, palette: Palette) -> Section:
+    fit = (curves["iteration"].diff() <= 0).cumsum()
+    blocks = curves.groupby([fit, (curves["iteration"] - FILLING_ITERATIONS - 1) // BLOCK], sort=False)
+    checks = blocks.tail(1).assign(utility=blocks["utility"].mean().to_numpy())
+    groups = checks.groupby(["workload", "load"], sort=False)
     figure, axes = panels(len(groups))
-    for panel, ((workload, load), group) in zip(axes, groups, strict=True):
-        for policy, rows in group.groupby("policy", sort=False):
-            utility = rows.groupby("placements")["utility"].mean().rolling(SMOOTHING, min_periods=1).mean()
-            panel.plot(utility.index / 1000, utility, label=policy, color=palette[policy]["color"])
-        panel.set(
-            xlabel="Training placements (thousands)",
-            ylabel="Mean utility",
-            title=f"{workload}, load {load:g}",
-        )
+    for panel, ((workload, load), rows) in zip(axes, groups, strict=True):
+        draw_training(panel, rows, "utility", palette, x="placements")
+        panel.set(xlabel="Training placements", ylabel="Mean utility", title=f"{workload}, load {load:g}")
     add_legend(figure, axes)
-    return figure
+    table = level_table(checks, "utility", True, by=["workload", "load"])
+    return Section("Training", _TRAINING_TEXT, {"training": figure}, {"training": table})
 
 
 def _table(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -53,7 +53,7 @@ class Pool:
 
     def observe(self, jobs: JobSet, state: State) -> Observation:
         visible = state.queue.slots
-        duration, demand = jobs.duration[visible], jobs.demand[:, visible]
+        duration, demand = jobs.duration[visible], jnp.asarray(jobs.demand)[:, visible]
         delay = jnp.where(visible == EMPTY, HORIZON, earliest_fit(state.free, demand, duration))
         bookable = delay < HORIZON
         # Waiting on an idle pool after the last arrival gains nothing, and would let an episode run forever.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from drlalloc.studies.batch.queue import EMPTY, Queue, empty_queue, refill, vacate
 from drlalloc.studies.batch.tvw.workloads import CAPACITY, LONGEST, MACHINES, NEVER, Arrivals
@@ -53,8 +54,8 @@ class Observation(NamedTuple):
     now: jax.Array
 
 
-def _at_age(series: jax.Array, age: jax.Array) -> jax.Array:
-    return series[..., jnp.arange(len(age)), jnp.clip(age, 0, LONGEST - 1)]
+def _at_age(series: np.ndarray, age: jax.Array) -> jax.Array:
+    return jnp.asarray(series)[..., jnp.arange(len(age)), jnp.clip(age, 0, LONGEST - 1)]
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Cluster:
         hosts, age = self._hosts(work, state), state.now - state.start
         amounts = jnp.stack([_at_age(work.usage, age), work.peak, work.peak * _at_age(work.outlook, age)])
         used, reserved, expected = amounts @ hosts.T.astype(float)
-        peak = work.peak[:, visible]
+        peak = jnp.asarray(work.peak)[:, visible]
         # A machine admits a workload whose peak fits beside what is in use now, so it can be overcommitted.
         admits = (peak[:, :, None] + used[:, None] <= CAPACITY).all(axis=0) & (visible != EMPTY)[:, None]
         # Waiting on an idle cluster after the last arrival would let an episode run forever.
