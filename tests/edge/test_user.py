@@ -35,18 +35,17 @@ def test_a_users_greedy_places_like_ours_and_a_sweep_refuses_changed_weights(edg
     edge("sweep", *words, "--out", "swept", status=2)
 
 
-@pytest.mark.filterwarnings("ignore:.*labelled")
 def test_a_function_from_python_is_never_stale(edge):
     knobs = {"floor": 0.0}
 
     @jax.jit
-    def greedy(obs):
+    def choosy(obs):
         return jnp.where(obs.predicted > knobs["floor"], obs.predicted, -jnp.inf)
 
-    yours, ours = utilities(greedy, "greedy")
+    yours, ours = utilities(choosy, "greedy")
     assert yours == ours > 0
     knobs["floor"] = 2.0
-    assert utilities(greedy).item() == 0
+    assert utilities(choosy).item() == 0
 
 
 def test_a_function_cannot_see_the_true_times_or_give_nan(edge):

@@ -68,7 +68,8 @@ METRICS = {
 
 def build_report(results: Results, policies: Iterable[str]) -> Report:
     palette = Palette(map(figures.paper_name, policies))
-    sections, claims, findings = [], [], []
+    sections, claims = [], []
+    findings: list[str] = []
     for name, stored in results.settings.items():
         part, settings = results.part(name), BatchSettings.model_validate(stored)
         stem = re.sub(r"\W", "-", name) or settings.problem

@@ -18,6 +18,7 @@ from drlalloc.studies.edge.arguments import AgentJob
 from drlalloc.studies.edge.online import Modeller, stack
 from drlalloc.studies.edge.predictors.catalogue import make_predictor
 from drlalloc.studies.edge.simulator import AnyArray, Arrival, Knowledge, Rules, View, look, place
+from drlalloc.studies.edge.strategies import draw
 from drlalloc.studies.edge.streams import draw_arrivals, draw_cluster
 from drlalloc.studies.edge.weights import initial_weights
 
@@ -25,7 +26,7 @@ FEATURES = 5
 UTILITY_SCALE = 4.0  # most utilities on offer are near 0.2
 HIDDEN = 32
 CLUSTERS = 16
-STEPS = 33
+STEPS = 32
 OBJECTIVE = actor_critic.Objective(discount=0.95, trace=0.8, entropy_weight=0.003)
 OPTIMISER = optax.flatten(optax.adam(3e-3))
 # A run reveals cells as it goes, so the frozen predictors of training know from its first share up to this.
@@ -73,7 +74,7 @@ class State(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """One cluster's next arrivals. The last only gives the value to bootstrap from."""
+    """One cluster's next arrivals. The last is placed too, but in training only gives the value to bootstrap from."""
 
     knowledge: Knowledge
     arrivals: Arrival  # [STEPS + 1]
@@ -84,15 +85,24 @@ class Position(NamedTuple):
     step: Array
 
 
+class Offer(NamedTuple):
+    features: Array
+    allowed: Array
+    chance: Array  # the arrival's own uniform draw
+
+
 class Exploration(NamedTuple):
     """The simulator as the actor-critic's environment."""
 
     rules: Rules
     guided: bool
 
-    def observe(self, stretch: Stretch, position: Position) -> tuple[Array, Array]:
+    def observe(self, stretch: Stretch, position: Position) -> tuple[Offer, Array]:
         view = self._view(stretch, position)
-        return features(view), allowed(view, self.guided)
+        offer = Offer(
+            features(view), allowed(view, self.guided), jnp.asarray(stretch.arrivals.draws)[position.step, 0]
+        )
+        return offer, offer.allowed
 
     def step(self, stretch: Stretch, position: Position, node: Array) -> tuple[Position, Array]:
         arrival = Arrival(*(field[position.step] for field in stretch.arrivals))
@@ -105,22 +115,33 @@ class Exploration(NamedTuple):
 
 @fused_jit
 def _explore(
-    actor: optax.Params, environment: Exploration, stretches: Stretch, remaining: Array, noise: Array
-) -> tuple[Position, actor_critic.Rollout[Array, Array]]:
-    starts = Position(remaining, jnp.zeros(len(remaining), jnp.int32))
-    return actor_critic.roll_out(environment, partial(score_nodes, actor), stretches, starts, noise)
+    actor: optax.Params, environment: Exploration, stretches: Stretch, remaining: Array
+) -> tuple[Position, actor_critic.Rollout[Offer, Array]]:
+    clusters, nodes, _ = remaining.shape
+
+    def drawn(offer: Offer) -> Array:
+        """An arrival brings its own chance, as for every strategy, so the rollout needs no noise."""
+        policy = jnp.exp(actor_critic.masked_log_softmax(score_nodes(actor, offer.features), offer.allowed))
+        return jax.nn.one_hot(draw(policy, offer.chance), nodes)
+
+    starts, no_noise = (
+        Position(remaining, jnp.zeros(clusters, jnp.int32)),
+        jnp.zeros((clusters, STEPS + 1, nodes)),
+    )
+    return actor_critic.roll_out(environment, drawn, stretches, starts, no_noise)
 
 
 @jax.jit
 def _improve(
-    weights: actor_critic.Weights, rollout: actor_critic.Rollout[Array, Array]
+    weights: actor_critic.Weights, played: actor_critic.Rollout[Offer, Array]
 ) -> actor_critic.Weights:
+    rollout = jax.tree.map(lambda each: each[:, :-1], played)
     return actor_critic.update(
         weights,
         OPTIMISER,
-        lambda params, inputs: score_nodes(params["actor"], inputs),
+        lambda params, offer: score_nodes(params["actor"], offer.features),
         # A cluster is worth the sum of its nodes.
-        lambda params, inputs: score_nodes(params["critic"], inputs).sum(axis=-1),
+        lambda params, offer: score_nodes(params["critic"], offer.features).sum(axis=-1),
         rollout,
         rollout.outcomes,
         OBJECTIVE,
@@ -156,13 +177,12 @@ class AgentLearner:
             [draw_arrivals(cluster, scenario.load, STEPS + 1, rng) for cluster in self._clusters]
         )
         rules = Rules(scenario.online.interference, scenario.online.candidates)
-        noise = rng.gumbel(size=(CLUSTERS, STEPS, scenario.online.nodes)).astype(np.float32)
         environment, stretches = Exploration(rules, self._job.guided), Stretch(self._knowledge, arrivals)
-        end, rollout = _explore(state.params["actor"], environment, stretches, state.remaining, noise)
+        end, rollout = _explore(state.params["actor"], environment, stretches, state.remaining)
         params, moments = _improve(actor_critic.Weights(state.params, state.optimiser), rollout)
         stats = {
             "utility": float(np.mean(np.asarray(rollout.outcomes))),
-            "placements": (iteration + 1) * CLUSTERS * STEPS,
+            "placements": (iteration + 1) * arrivals.task.size,
         }
         return State(params, moments, end.remaining), stats
 
