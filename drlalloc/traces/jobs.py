@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from drlalloc.messages import InputError, suggestion
+from drlalloc.messages import InputError, note, suggestion
 from drlalloc.traces.columns import is_description, is_identifier, read_labels
 from drlalloc.traces.quantities import has_amounts, read_amounts
+from drlalloc.traces.spans import note_sentinels, to_spans
 from drlalloc.traces.table import Table, column_name, read_table
-from drlalloc.traces.times import read_times, to_ticks
+from drlalloc.traces.times import read_times
 
 TIME_COLUMNS = ("arrival", "duration")
 CENSORED = "censored"
@@ -74,16 +75,20 @@ def read_jobs(path: Path, resources: Sequence[str] | None = None, labels: Sequen
                 f"{path} has no column for the cluster's resource '{name}'. Add it, or name the cluster's "
                 f"resources with --capacity, --cluster or --resources. {suggestion(name, table.columns)}"
             )
-    (arrival, duration), places = to_ticks(
-        [read_times(table, "arrival", dates=True), read_times(table, "duration", dates=False)]
-    )
+    table = table.using(resources)
+    times = {name: read_times(table, name, dates=name == "arrival") for name in TIME_COLUMNS}
+    spans = to_spans(path, times)
+    note_sentinels(path, table.lines, spans)
+    if times["duration"].is_clock and not times["arrival"].is_date:
+        note(f"{path.name}: durations are read in seconds, so arrivals must be seconds too.")
     demand = np.empty((len(table), len(resources)))
     for at, name in enumerate(resources):
         demand[:, at] = read_amounts(table, name).values
     text = read_labels(table, labels)
     table.note_unused([*known, *resources])
     text_columns = tuple(name for name in others if name not in numeric)
-    return Jobs(arrival, duration, places, tuple(resources), demand, text, censored, text_columns)
+    duration = spans.end - spans.arrival
+    return Jobs(spans.arrival, duration, spans.places, tuple(resources), demand, text, censored, text_columns)
 
 
 def holds_amounts(table: Table, column: str) -> bool:

@@ -69,6 +69,7 @@ def read_machines(
     if not resources:
         raise InputError(f"{path} has no numeric column to use as a resource. Add one, such as cpu.")
 
+    table = table.using([*resources, "count", "price", "max"])
     capacity = np.stack([_capacity(table, name, shared.get(name), workload) for name in resources], axis=1)
     count = _whole(table, count_column, empty=False) if count_column else np.ones(len(table))
     table.refuse(

@@ -29,13 +29,21 @@ def float_or_nan(cell: str) -> float:
         return math.nan
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """The decimal mark that a file's cells show. None if nothing settles what "1,234" means."""
-    marks = {_shown_mark(cell) for cell in cells if "." in cell or "," in cell} - {None}
-    if len(marks) == 1:
-        return marks.pop()
+def shown_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of the cells that can be read in only one way."""
+    return {mark for cell in cells if ("." in cell or "," in cell) and (mark := _shown_mark(cell))}
+
+
+def decimal_mark(shown: set[str], delimiter: str) -> str | None:
+    """None if nothing settles what "1,234" means."""
+    if len(shown) == 1:
+        return min(shown)
     # Semicolons and decimal commas go together; elsewhere a point is a point.
-    return None if marks or delimiter == ";" else "?"
+    return None if shown or delimiter == ";" else "?"
+
+
+def is_ambiguous(cell: str) -> bool:
+    return _EITHER.fullmatch(cell) is not None
 
 
 def plain(cell: str, mark: str | None) -> str:

@@ -1,11 +1,10 @@
 """A user's text file, whatever its compression, encoding and line ends."""
 
 import codecs
-import gzip
-import zlib
 from pathlib import Path
 
 from drlalloc.messages import InputError
+from drlalloc.traces.archives import read_bytes
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -14,21 +13,25 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"PK\x03\x04": "an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook",
     b"PAR1": "a Parquet file",
 }
 
 
 def read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path} is a truncated or damaged gzip archive. Copy or export it again.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return to_text(path, read_bytes(path))
+
+
+def lines_from(text: str, line: int) -> str:
+    """The text from the start of this line on; the first is 1."""
+    at = 0
+    for _ in range(line - 1):
+        at = text.find("\n", at) + 1 or len(text)
+    return text[at:]
+
+
+def to_text(path: Path, content: bytes) -> str:
     if content[:4] in _OTHER_FORMATS:
         raise InputError(f"{path} is {_OTHER_FORMATS[content[:4]]}. Save it as CSV.")
     try:
@@ -40,7 +43,8 @@ def read_text(path: Path) -> str:
     if text.lstrip("\ufeff").startswith("```"):
         raise InputError(f"{path} starts with a Markdown fence. Remove the lines of backticks.")
     # Some old editors end a file with Ctrl-Z.
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _decode(content: bytes) -> str:
