@@ -1,6 +1,7 @@
 """How the package talks to its user: errors for bad input, notes for everything worth knowing."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -45,6 +46,52 @@ def collect_notes(show: Callable[[str], None] | None = None) -> Iterator[list[st
         yield notes
     finally:
         _listener.reset(token)
+
+
+# A whole command in backticks is for the shell, whoever reads the message.
+_FLAG = re.compile(r"`drlalloc [^`]*`|(?<![^\s(`])--([a-z][a-z-]*)(?: (\S*[^\s.,;:)`]))?")
+_TAKES_A_WORD = ("policy", "baseline", "workload", "split", "algo", "network", "part", "objective")
+_PROSE = ("a", "and", "as", "does", "for", "has", "in", "is", "needs", "or", "takes", "the", "to", "with")
+
+
+def in_python_words(text: str) -> str:
+    """A message with keywords in place of flags: `--split test` becomes `split='test'`."""
+
+    def keyword(match: re.Match[str]) -> str:
+        flag, word = match[1], match[2] or ""
+        if flag is None:
+            return match[0]
+        name = "policies" if flag == "policy" else flag.replace("-", "_")
+        if flag == "set" and "=" in word:
+            path, _, value = word.partition("=")
+            name, *inner = path.split(".")
+            value = _python_value(value)
+            for step in reversed(inner):
+                value = f"{{{step!r}: {value}}}"
+            return f"{name}={value}"
+        is_prose = word.isalpha() and word.islower() and (flag not in _TAKES_A_WORD or word in _PROSE)
+        if not word or is_prose or word.startswith(("-", "(")):
+            return f"`{name}` {in_python_words(word)}".rstrip()
+        return f"{name}={_python_value(word)}"
+
+    return _FLAG.sub(keyword, text).replace("``", "`")
+
+
+def _python_value(word: str) -> str:
+    if word in ("true", "false"):
+        return word.title()
+    return word if word.isupper() or re.fullmatch(r"[\d.e+-]*\d", word) else repr(word)
+
+
+@contextmanager
+def python_words() -> Iterator[None]:
+    """Around a call of the Python API, so that its errors and notes name keywords, not flags."""
+    try:
+        with collect_notes(lambda text: note(in_python_words(text))):
+            yield
+    except InputError as error:
+        error.args = (in_python_words(str(error)),)
+        raise
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

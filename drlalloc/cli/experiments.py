@@ -22,7 +22,7 @@ experiment_argument = click.argument("experiment", required=False)
 
 
 def _prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Experiment, Context, Compute]:
-    from drlalloc.experiment.definition import load_experiment, merge, parse_assignments
+    from drlalloc.experiment.definition import load_experiment
     from drlalloc.experiment.executors import Compute
     from drlalloc.experiment.study import Context
     from drlalloc.traces.fetch import traces_folder
@@ -34,11 +34,7 @@ def _prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Exp
     context = Context(command, traces_folder(given.pop("traces", None)), given.pop("quick", False))
     parts, assignments = given.pop("parts", ()), given.pop("assignments", ())
     layers = [command, "quick"] if context.quick else [command]
-    return (
-        load_experiment(name, layers, merge(parse_assignments(assignments), given), parts),
-        context,
-        compute,
-    )
+    return load_experiment(name, layers, given, parts, assignments), context, compute
 
 
 def _command_line() -> str:
@@ -111,11 +107,13 @@ def evaluate(
     """Compare policies in one scenario, with 95% intervals."""
     from drlalloc.cli.output import format_summary, format_table
     from drlalloc.experiment import commands
-    from drlalloc.files import csv_text, write_atomic
+    from drlalloc.files import csv_text, refuse_overwriting, write_atomic
 
     chosen, context, compute = _prepare(
         "evaluate", experiment, flags | {"placements": placements is not None}
     )
+    if placements:
+        refuse_overwriting(placements, chosen.inputs(context.traces), "--placements")
     results = commands.run(chosen, context, None, compute, _command_line())
     tables = {"summary": results.summary, "runs": results.runs, **results.tables}
     for wanted in filter(None, [show, "placements" if placements else None]):

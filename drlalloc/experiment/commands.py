@@ -11,6 +11,7 @@ from drlalloc.experiment.cell_file import StoredCell, write_cell
 from drlalloc.experiment.definition import Experiment
 from drlalloc.experiment.executors import Compute, open_workers
 from drlalloc.experiment.identity import Digests, Identity
+from drlalloc.experiment.policy_folder import files_of_policy
 from drlalloc.experiment.result_folder import save_results
 from drlalloc.experiment.reuse import Visit
 from drlalloc.experiment.runner import finish_cells, run_fits
@@ -29,6 +30,7 @@ from drlalloc.experiment.stored_settings import resumed
 from drlalloc.experiment.study import Context, Keys, Trained
 from drlalloc.experiment.tasks import package_versions
 from drlalloc.experiment.work import Work, plan_work
+from drlalloc.files import refuse_overwriting
 from drlalloc.messages import InputError, collect_notes, note
 from drlalloc.report.results import Results
 from drlalloc.report.statistics import summarise
@@ -40,6 +42,8 @@ def train(experiment: Experiment, context: Context, out: Path, compute: Compute,
     experiment = resumed(experiment, context, read_manifest(out), out)
     (settings,) = experiment.parts.values()
     fit = experiment.study.training(settings, context)
+    for file in files_of_policy(out):
+        refuse_overwriting(file, experiment.inputs(context.traces), "--out")
     digests = Digests()
     with locked(out) as stored:
         if stored:
@@ -90,7 +94,7 @@ def run(
         outcome = {"notes": notes, "made_with": _made_with(list(cells.values()), trained)}
         results = Results(manifest | outcome, runs, _summary(runs, baselines), tables)
         if isinstance(store, Folder):
-            save_results(store, results)
+            save_results(store, results, experiment.inputs(context.traces))
             _drop_superseded(store.path, contents, work)
     return results
 
@@ -108,7 +112,7 @@ def _manifest(
         "quick": context.quick,
         "whole_built_in": experiment.whole_built_in,
         "settings": {part: values.model_dump(mode="json") for part, values in experiment.parts.items()},
-        "given": {part: sorted(experiment.given.get(part, ())) for part in experiment.parts},
+        "given": {part: sorted(settings.given) for part, settings in experiment.parts.items()},
         **fields,
         "versions": stored["versions"] if stored else package_versions(),
     }

@@ -1,19 +1,21 @@
 """Experiment files: TOML in, validated settings for each part out.
 
 Later layers win: the top level, the table named after the command, [quick], the part's own table
-under [parts], and last the user's flags.
+under [parts], `--set`, and last the user's flags.
 """
 
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from drlalloc.experiment.bundled import built_in_experiments
+from drlalloc.experiment.bundled import POLICIES, built_in_experiments
+from drlalloc.experiment.layers import Values, overlay, parse_assignments
+from drlalloc.experiment.paths import anchor_paths, files_named, note_shadowed
 from drlalloc.experiment.settings import Settings, flatten
 from drlalloc.experiment.study import Study, find_study
 from drlalloc.messages import InputError, suggestion
@@ -31,14 +33,23 @@ class Experiment:
     name: str
     study: Study[Any]
     parts: Mapping[str, Settings]  # an experiment without parts has one, named ""
-    # The dotted names of what the user set in each part, in a flag or a file of their own.
-    given: Mapping[str, frozenset[str]] = field(default_factory=dict)
     whole_built_in: bool = False  # a built-in experiment, with all its parts
+    file: Path | None = None
+
+    def inputs(self, traces: Path) -> list[Path]:
+        """The files, and folders of data, that running it may read."""
+        named = [path for settings in self.parts.values() for path in files_named(settings, self.study)]
+        return [*filter(None, [self.file]), *named, POLICIES, *filter(Path.is_dir, traces.glob("*"))]
 
 
 def load_experiment(
-    name: str | None, layers: Sequence[str], overrides: Mapping[str, Any], only: Sequence[str] = ()
+    name: str | None,
+    layers: Sequence[str],
+    overrides: Mapping[str, Any],
+    only: Sequence[str] = (),
+    assignments: Iterable[str] = (),
 ) -> Experiment:
+    """`assignments` are the texts of `--set`, and `overrides` the flags or keywords."""
     path = _locate(name or DEFAULT)
     document = _parse(path)
     if not document:
@@ -52,60 +63,37 @@ def load_experiment(
     document.pop("description", None)
     built_in = path in built_in_experiments().values()
     source = path.stem if built_in else str(path)
-    _anchor_paths(document, study.settings.path_keys, path.parent)
+    if not built_in:
+        anchor_paths(document, study, path.parent)
 
+    model = study.settings
     tables = {layer: _table(document.pop(layer, {}), layer, source) for layer in _LAYERS}
     for layer, table in tables.items():
         # A misspelt key is an error even in a table that this command does not use.
-        _check_keys(study.settings, [key for key in table if key != "parts"], f"{source}, [{layer}]")
-    for layer in layers:
-        document = merge(document, tables[layer])
-    flags = dict(overrides)
-    parts = _table(document.pop("parts", {}), "parts", source)
-    part_flags = _table(flags.pop("parts", {}), "parts", "--set")
-    for part in (*only, *part_flags):
+        _check_keys(model, [key for key in table if key != "parts"], f"{source}, [{layer}]")
+    in_file = [document, *(tables[layer] for layer in layers)]
+    file_parts = [_table(table.pop("parts", {}), "parts", source) for table in in_file]
+    parts = list(dict.fromkeys(part for table in file_parts for part in table))
+    flags = [parse_assignments(model, assignments, parts), dict(overrides)]
+    flag_parts = [_table(table.pop("parts", {}), "parts", "--set") for table in flags]
+    for part in (*only, *flag_parts[0], *flag_parts[1]):
         if part not in parts:
             advice = suggestion(part, parts) if parts else "It has no parts for this command."
             raise InputError(f"The experiment {source} has no part '{part}'. {advice}")
 
-    settings, given = {}, {}
+    settings = {}
     for part in only or parts or [""]:
-        values = merge(document, _table(parts.get(part, {}), part, source))
-        own_flags = merge(flags, _table(part_flags.get(part, {}), part, "--set"))
-        settings[part] = _validate(study.settings, merge(values, own_flags), own_flags, source)
-        given[part] = frozenset(flatten(study.settings, own_flags if built_in else merge(values, own_flags)))
-    return Experiment(path.stem, study, settings, given, built_in and not only and not part_flags)
+        own_flags = [*flags, *(_table(table.get(part, {}), part, "--set") for table in flag_parts)]
+        own_tables = [*in_file, *(_table(table.get(part, {}), part, source) for table in file_parts)]
+        values, flagged = overlay(model, [*own_tables, *own_flags]), overlay(model, own_flags)
+        given = flatten(model, flagged if built_in else values)
+        settings[part] = _validate(model, values, flagged, source).given_by_user(given)
+        note_shadowed(settings[part], study, Path() if built_in else path.parent)
+    return Experiment(path.stem, study, settings, built_in and not only and not any(flag_parts), path)
 
 
 def describe(path: Path) -> str:
     return str(_parse(path).get("description", ""))
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`--set nes.sigma=0.1` as nested settings. A value that is not TOML is text."""
-    overrides: dict[str, Any] = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"--set {assignment}: write it as key=value.")
-        try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = text
-        if not isinstance(value, bool | int | float | str | list | dict):
-            value = text  # a range such as 10:20:05 is also a TOML time of day
-        for step in reversed(key.strip().replace("-", "_").split(".")):
-            value = {step: value}
-        overrides = merge(overrides, value)
-    return overrides
-
-
-def merge(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in top.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both_tables else value
-    return merged
 
 
 def _locate(name: str) -> Path:
@@ -134,29 +122,13 @@ def _table(value: Any, name: str, source: str) -> dict[str, Any]:
     return value
 
 
-def _anchor_paths(table: dict[str, Any], keys: Sequence[str], folder: Path) -> None:
-    def anchor(value: Any) -> Any:
-        if isinstance(value, list):
-            return [anchor(item) for item in value]
-        if not isinstance(value, str) or not value:
-            return value
-        target = value.partition(".py:")[0] + ".py" if ".py:" in value else value
-        return str(folder / value) if (folder / target).exists() else value
-
-    for key, value in table.items():
-        if isinstance(value, dict):
-            _anchor_paths(value, keys, folder)
-        elif key in keys:
-            table[key] = anchor(value)
-
-
 def _check_keys(model: type[BaseModel], keys: Iterable[str], where: str) -> None:
     for key in keys:
         if key not in model.model_fields:
             raise InputError(f"{where}: unknown setting '{key}'. {suggestion(key, model.model_fields)}")
 
 
-def _validate(model: type[Settings], values: dict[str, Any], flags: dict[str, Any], source: str) -> Settings:
+def _validate(model: type[Settings], values: Values, flags: Values, source: str) -> Settings:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -54,6 +54,12 @@ def load_policy(folder: Path, study: str | None) -> Trained:
         ) from None
 
 
+def files_of_policy(folder: Path) -> list[Path]:
+    """What training wrote there, as against the user's own files."""
+    patterns = ("*.safetensors", "policy.json", "manifest.json", "curve.csv", "scheduler.yaml")
+    return [file for pattern in patterns for file in folder.glob(pattern)]
+
+
 def shipped_policy(name: str, study: str) -> Trained:
     return replace(load_policy(POLICIES / name, study), shipped=name)
 

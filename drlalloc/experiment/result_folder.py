@@ -1,5 +1,6 @@
 """The finished tables of a sweep on disk: all that `plot` needs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,15 @@ import pandas as pd
 
 from drlalloc.experiment.policy_folder import read_versioned
 from drlalloc.experiment.store import FORMAT, MANIFEST, Folder
-from drlalloc.files import csv_text, unescape_cell, write_atomic
+from drlalloc.files import csv_text, refuse_overwriting, unescape_cell, write_atomic
 from drlalloc.messages import InputError
 from drlalloc.report.results import Results
 
 
-def save_results(folder: Folder, results: Results) -> None:
+def save_results(folder: Folder, results: Results, inputs: Sequence[Path]) -> None:
     tables = {"runs": results.runs, "summary": results.summary, **results.tables}
+    for name in tables:
+        refuse_overwriting(folder.path / f"{name}.csv", inputs, "The table")
     for name, table in tables.items():
         write_atomic(folder.path / f"{name}.csv", csv_text(table))
     # Recording which columns are text keeps a policy named "NA" or "007" as it was.

@@ -1,10 +1,12 @@
 """The base of every study's settings, and list types that accept `50,75` and `50:350:50`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, TypeAdapter, model_validator
+
+from drlalloc.messages import note
 
 MAX_LIST_LENGTH = 10_000
 
@@ -17,6 +19,12 @@ class Section(BaseModel):
     # For each setting that a release added, the value that gives the behaviour from before it.
     # Older folders go on with that value. Changing a default needs no entry.
     before: ClassVar[Mapping[str, object]] = {}
+
+    @classmethod
+    def validate_one(cls, name: str, value: object) -> object:
+        field = cls.model_fields[name]
+        adapter: TypeAdapter[object] = TypeAdapter(Annotated[field.annotation, *field.metadata, None])
+        return adapter.validate_python(value)
 
     @classmethod
     def sections(cls) -> dict[str, type["Section"]]:
@@ -54,11 +62,15 @@ def expand_numbers(value: Any) -> Any:
     """A number, a list, or text with commas and inclusive ranges, as a list."""
     if not isinstance(value, str):
         return list(value) if hasattr(value, "__iter__") else [value]
-    items = [item.strip() for item in value.split(",")]
-    return [number for item in items for number in (_expand_range(item) if ":" in item else [item])]
+    numbers: list[str] = []
+    for item in value.split(","):
+        numbers += _expand_range(item.strip()) if ":" in item else [item.strip()]
+        if len(numbers) > MAX_LIST_LENGTH:
+            raise ValueError(f"give at most {MAX_LIST_LENGTH:,} values")
+    return numbers
 
 
-def _split_names(value: Any) -> Any:
+def split_names(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
@@ -67,7 +79,7 @@ Count = Annotated[int, Field(ge=1)]
 Positives = Annotated[tuple[Positive, ...], BeforeValidator(expand_numbers), Field(min_length=1)]
 Counts = Annotated[tuple[Count, ...], BeforeValidator(expand_numbers), Field(min_length=1)]
 Indices = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(expand_numbers)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 
 
 class Settings(Section):
@@ -77,6 +89,10 @@ class Settings(Section):
     path_keys: ClassVar[tuple[str, ...]] = ("policies", "baseline")
     # Groups of settings that exclude each other. A later layer's replaces an earlier layer's.
     rivals: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    # What `--set capacity.cpu=128` changes one entry of, where no earlier layer gives that table.
+    default_tables: ClassVar[Mapping[str, Mapping[str, float]]] = {}
+
+    _given: frozenset[str] | None = PrivateAttr(default=None)
 
     seed: int = Field(default=0, ge=0, lt=2**31)
     runs: int = Field(default=20, ge=1, le=100_000)
@@ -87,9 +103,39 @@ class Settings(Section):
     # Also return the table "placements" for the first run.
     placements: bool = False
 
+    @model_validator(mode="after")
+    def _no_rivals(self) -> Self:
+        for group in self.rivals:
+            chosen = [f"--{name.replace('_', '-')}" for name in group if getattr(self, name) is not None]
+            if len(chosen) > 1:
+                raise ValueError(f"Give only one of {' and '.join(chosen)}.")
+        return self
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The dotted names of what the user set, which leaves out what a built-in experiment sets."""
+        if self._given is None:
+            return frozenset(flatten(type(self), self.model_dump(exclude_unset=True)))
+        return self._given
+
+    def given_by_user(self, names: Iterable[str]) -> Self:
+        marked = self.model_copy()
+        marked._given = frozenset(names)
+        return marked
+
+    def is_given(self, name: str) -> bool:
+        """Whether the user set this setting, or one in this section."""
+        return any(each == name or each.startswith(f"{name}.") for each in self.given)
+
+    def note_unused(self, *names: str, when: str) -> None:
+        """Tell the user which of these they set in vain. `when` ends the sentence, as in "in training"."""
+        for name in filter(self.is_given, names):
+            note(f"The setting {name} has no effect {when}.")
+
     def axes(self) -> dict[str, int]:
         """The length of each list of numbers. A sweep runs every combination of them."""
         lists = {name: value for name, value in self if isinstance(value, tuple) and len(value) > 1}
+        lists.pop("train_load", None)  # a range to draw from
         return {name: len(set(value)) for name, value in lists.items() if isinstance(value[0], int | float)}
 
     def chosen_policies(self, default: tuple[str, ...]) -> tuple[str, ...]:

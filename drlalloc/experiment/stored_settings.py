@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from drlalloc.experiment.definition import Experiment
 from drlalloc.experiment.settings import Section, Settings, flatten
@@ -27,7 +27,7 @@ def resumed(experiment: Experiment, context: Context, stored: Manifest | None, p
     taken: dict[str, object] = {}
     for part in parts.keys() & stored["settings"].keys():
         settings = parts[part]
-        given = {*experiment.given.get(part, ()), *stored.get("given", {}).get(part, ())}
+        given = {*settings.given, *stored.get("given", {}).get(part, ())}
         given.update(*(group for group in settings.rivals if given.intersection(group)))
         now = _values(settings)
         changes = {
@@ -35,7 +35,7 @@ def resumed(experiment: Experiment, context: Context, stored: Manifest | None, p
             for name, value in _stored_values(type(settings), stored["settings"][part]).items()
             if name not in given and value != now[name]
         }
-        parts[part] = _with_values(settings, changes, path)
+        parts[part] = _with_values(settings, changes, path).given_by_user(settings.given)
         taken |= changes
     if taken:
         listed = ", ".join(f"{name} = {json.dumps(value)}" for name, value in sorted(taken.items()))
@@ -121,13 +121,12 @@ def _before(model: type[Section]) -> Iterator[tuple[str, object]]:
 def _with_values(section: SectionT, changes: Mapping[str, object], path: Path) -> SectionT:
     """These do not count as set, so no study takes them for the user's wish."""
     model, values = type(section), dict(section)
-    for name, field in model.model_fields.items():
+    for name in model.model_fields:
         if name in model.sections():
             values[name] = _with_values(values[name], _within(name, changes), path)
         elif name in changes:
             try:
-                adapter: TypeAdapter[object] = TypeAdapter(Annotated[field.annotation, *field.metadata, None])
-                values[name] = adapter.validate_python(changes[name])
+                values[name] = model.validate_one(name, changes[name])
             except ValidationError:
                 raise InputError(
                     f"{path} records {name} = {_text(changes[name])}, which cannot be used. Choose another --out."

@@ -10,6 +10,7 @@ from drlalloc.experiment.study import Cell, Context, Fit
 from drlalloc.messages import InputError
 
 MAX_POINTS = 10_000
+MAX_CELLS = 200_000
 
 
 @dataclass(frozen=True)
@@ -62,4 +63,12 @@ def _refuse_too_many_points(experiment: Experiment) -> None:
         raise InputError(
             f"This asks for {sum(points):,} points ({lists}), and the limit is {MAX_POINTS:,}. "
             "Shorten a list, or give its range a step, as in 50:350:50."
+        )
+    cells = sum(
+        count * max(1, len(settings.policies)) * max(1, settings.train_seeds)
+        for count, settings in zip(points, experiment.parts.values(), strict=True)
+    )
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"Points × policies × train_seeds is {cells:,} here, and the limit is {MAX_CELLS:,}. Ask for fewer."
         )

@@ -1,10 +1,12 @@
 """The smallest study that uses the whole contract: guess the mean of noisy numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from drlalloc.experiment.policy_folder import load_policy
-from drlalloc.experiment.settings import Count, Positives, Settings
+from drlalloc.experiment.settings import Count, Positive, Positives, Settings
 from drlalloc.experiment.study import Cell, Fit, Plan, Study, Task
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import note
@@ -14,25 +16,29 @@ from drlalloc.report.page import Report, Section
 from drlalloc.report.statistics import paired
 
 TRUTH = 3.0
+AVERAGE = Task("toy.average", f"{__name__}:Averager")
 MEASURE = Task("toy.measure", f"{__name__}:measure")
 
 
 class ToySettings(Settings):
     noise: Positives = (1.0,)
     iterations: Count = 30
+    rate: Positive = 1  # of the step towards each sample
+    level_within: float = 0  # stop once a step is smaller
 
 
 class Averager:
-    def __init__(self, seed):
-        self.seed = seed
+    def __init__(self, args):
+        self.seed, self.rate, self.level_within = args
 
     def init(self):
         return {"guess": np.zeros(1)}
 
     def update(self, state, iteration):
         sample = generator_for(self.seed, "train", iteration).normal(TRUTH)
-        guess = state["guess"] + (sample - state["guess"]) / (iteration + 1)
-        return {"guess": guess}, {"guess": guess[0]}
+        step = self.rate * (sample - state["guess"]) / (iteration + 1)
+        guess = state["guess"] + step
+        return {"guess": guess}, {"guess": guess[0], "level": abs(step[0]) < self.level_within}
 
     def export(self, state):
         return state
@@ -56,9 +62,8 @@ class Toy(Study):
 
     def _fit(self, settings, seed):
         keys = {"policy": "learned", "train_seed": seed}
-        return Fit(
-            f"learned-{seed}", Task("toy.average", f"{__name__}:Averager"), seed, settings.iterations, keys
-        )
+        args, until_level = (seed, settings.rate, settings.level_within), settings.level_within > 0
+        return Fit(f"learned-{seed}", AVERAGE, args, settings.iterations, keys, until_level=until_level)
 
     def training(self, settings, context):
         return self._fit(settings, settings.seed)
@@ -72,6 +77,8 @@ class Toy(Study):
                 variants = {
                     seed: {"policy": self._fit(settings, seed)} for seed in range(settings.train_seeds)
                 }
+            elif policy == "untrained":
+                variants = {None: {"policy": replace(self._fit(settings, 0), name=policy, iterations=0)}}
             else:
                 variants = {None: {} if policy == "zero" else {"policy": load_policy(Path(policy), "toy")}}
             for noise in settings.noise:
@@ -79,6 +86,12 @@ class Toy(Study):
                     keys = {"policy": policy, "train_seed": seed, "noise": noise}
                     cells.append(Cell(keys, MEASURE, (settings.seed, noise), fits, settings.runs))
         return Plan(cells)
+
+    def policy_files(self, trained):
+        return {"guess.txt": f"{trained.weights['guess'][0]:.1f}"}
+
+    def closing_remark(self, trained, folder):
+        return f"Read the guess in {folder / 'guess.txt'}."
 
     def report(self, results):
         figure, (axes,) = panels()
