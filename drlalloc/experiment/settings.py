@@ -23,8 +23,8 @@ class Section(BaseModel):
     @classmethod
     def validate_one(cls, name: str, value: object) -> object:
         field = cls.model_fields[name]
-        adapter: TypeAdapter[object] = TypeAdapter(Annotated[field.annotation, *field.metadata, None])
-        return adapter.validate_python(value)
+        kind: Any = Annotated[field.annotation, *field.metadata, None]
+        return TypeAdapter(kind, config=cls.model_config).validate_python(value)
 
     @classmethod
     def sections(cls) -> dict[str, type["Section"]]:

@@ -29,7 +29,7 @@ def _policy_cell(cell: Cell) -> object | None:
     choice, scenario, *flags = cell.args
     if choice.source is not None:
         return None  # only the file's text was hashed, not what it read
-    named = {"name": choice.name, "source": None, "function_name": "", "keywords": {}}
+    named: dict[str, object] = {"name": choice.name, "source": None, "function_name": "", "keywords": {}}
     return (named, _SCENARIO(scenario), *flags)
 
 
