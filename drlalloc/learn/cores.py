@@ -6,7 +6,7 @@ import platform
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -54,6 +54,10 @@ def run_jax_inline() -> None:
         import jax
 
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        from drlalloc.learn.compilation_cache import heal_damaged_entries
+
+        heal_damaged_entries()
 
 
 def _keep_freed_memory() -> None:
@@ -82,8 +86,13 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         finally:
             waiting.clear()  # after an error, the others stop too
 
+    def assist() -> None:
+        THREADS.set(1)
+        work()
+
     # The caller works as well: waking a sleeping thread takes a good share of one generation.
-    others = [_pool(THREADS.get() - 1).submit(work) for _ in range(threads - 1)]
+    # The others get its context, so that their notes reach its listener.
+    others = [_pool(THREADS.get() - 1).submit(copy_context().run, assist) for _ in range(threads - 1)]
     work()
     for other in others:
         if not other.cancel():

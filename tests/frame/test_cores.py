@@ -1,9 +1,13 @@
+import os
+import subprocess
+import sys
 import threading
 from contextvars import copy_context
 
 import pytest
 
 from drlalloc.learn.cores import THREADS, map_on_cores
+from drlalloc.messages import collect_notes, note
 
 
 def on_two_cores(function, items):
@@ -19,3 +23,48 @@ def test_work_runs_side_by_side_and_comes_back_in_order():
 def test_an_error_on_either_thread_reaches_the_caller(bad):
     with pytest.raises(ZeroDivisionError):
         on_two_cores(lambda item: 1 / (item - bad), range(4))
+
+
+def test_a_note_from_either_thread_reaches_the_listener():
+    both_busy = threading.Barrier(2, timeout=60)
+    with collect_notes() as notes:
+        on_two_cores(lambda item: (both_busy.wait(), note(item)), ["a", "b"])
+    assert sorted(notes) == ["a", "b"]
+
+
+_DAMAGE_THE_CACHE = """
+import os, pathlib
+from drlalloc.learn.cores import configure_backend, run_jax_inline
+
+configure_backend()
+run_jax_inline()
+import jax, numpy
+
+hits = []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+
+
+def is_read_from_disk():
+    jax.clear_caches()
+    hits.clear()
+    assert jax.jit(lambda value: 2 * value)(numpy.float32(4)) == 8
+    return any(hits)
+
+
+assert not is_read_from_disk() and is_read_from_disk()
+(entry,) = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*lambda*-cache")
+whole = entry.read_bytes()
+changed = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(300, 900, 100)]
+for damaged in [b"", whole[: len(whole) // 2], bytes(len(whole)), *changed]:
+    entry.write_bytes(damaged)
+    assert not is_read_from_disk() and is_read_from_disk()
+"""
+
+
+def test_a_damaged_cache_entry_is_quietly_replaced(tmp_path):
+    unset = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    environment = unset | {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(
+        [sys.executable, "-c", _DAMAGE_THE_CACHE], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
