@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 READY := $(VENV)/.installed
 DRLALLOC := $(VENV)/bin/drlalloc
+NEWEST := .newest
 REPRODUCE := $(DRLALLOC) reproduce $(if $(filter-out 0,$(QUICK)),--quick)
 
-.PHONY: install reproduce reproduce-all test lint bench publish
+.PHONY: install reproduce reproduce-all test install-newest test-newest lint bench publish
 
 install: $(READY)
 
@@ -23,13 +24,27 @@ reproduce-all: $(READY)
 test: $(READY)
 	$(VENV)/bin/pytest --numprocesses auto --dist loadfile
 
+install-newest:
+	.ci/install-newest $(NEWEST)
+
+# The wheel alone, from an empty folder, with no data and nothing compiled before.
+test-newest: install-newest
+	rm -rf $(NEWEST)/empty $(NEWEST)/cache
+	mkdir $(NEWEST)/empty
+	cd $(NEWEST)/empty && unset PYTHONPATH DRLALLOC_TRACES && export XDG_CACHE_HOME="$$PWD/../cache" \
+		&& ../env/bin/drlalloc reproduce placement --quick \
+		&& cp "$(CURDIR)/tests/frame/test_fusion.py" "$(CURDIR)/tests/frame/test_cores.py" . \
+		&& ../env/bin/python -m pytest --quiet --noconftest test_fusion.py test_cores.py
+
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+# If the newest JAX cannot be installed, only its comparison is skipped.
 bench: $(READY)
+	-.ci/install-newest $(NEWEST)
 	$(VENV)/bin/python -m benchmarks
 
 # Copy the small files of out/NAME to results/NAME, as in `make publish NAME=placement`.

@@ -9,6 +9,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from drlalloc.learn.cores import available_cores, configure_backend
@@ -29,8 +30,13 @@ class Compute:
 @dataclass(frozen=True)
 class Workers:
     executor: Executor
-    in_flight: int  # how many tasks to have submitted at a time
+    room: Callable[[], int]  # asked afresh, since a cluster can grow
     threads: int = 1  # cores for each task
+
+    @property
+    def in_flight(self) -> int:
+        """How many tasks to have submitted at a time."""
+        return self.room()
 
 
 class _InProcess(Executor):
@@ -47,7 +53,7 @@ def open_workers(compute: Compute, tasks: int) -> Iterator[Workers]:
         with _dask(compute.scheduler) as workers:
             yield workers
     elif compute.in_process or min(cores, tasks) <= 1:
-        yield Workers(_InProcess(), 1, cores)
+        yield Workers(_InProcess(), lambda: 1, cores)
     else:
         with _processes(min(cores, tasks), max(1, cores // tasks)) as workers:
             yield workers
@@ -58,7 +64,7 @@ def _processes(count: int, threads: int) -> Iterator[Workers]:
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
     try:
-        yield Workers(pool, 2 * count, threads)
+        yield Workers(pool, lambda: 2 * count, threads)
     except BrokenProcessPool:
         raise OSError("A worker process died, perhaps for lack of memory. Try fewer --workers") from None
     finally:
@@ -81,6 +87,21 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+@dataclass(frozen=True)
+class _Configuring(Executor):
+    """Each task brings the configuration along, so a worker gets it whenever it joins or restarts."""
+
+    cluster: Executor
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self.cluster.submit(_configure_and_run, partial(function, *args, **kwargs))
+
+
+def _configure_and_run(task: Callable[[], object]) -> object:
+    configure_backend()
+    return task()
+
+
 @contextmanager
 def _dask(address: str) -> Iterator[Workers]:
     try:
@@ -98,5 +119,5 @@ def _dask(address: str) -> Iterator[Workers]:
             raise InputError(
                 f"--scheduler {address} has no workers. Start some with `dask worker`."
             ) from None
-        client.run(configure_backend)
-        yield Workers(client.get_executor(pure=False), 4 * sum(client.nthreads().values()))
+        executor = _Configuring(client.get_executor(pure=False))
+        yield Workers(executor, lambda: 4 * max(1, sum(client.nthreads().values())))

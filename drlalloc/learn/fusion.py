@@ -63,12 +63,13 @@ def fused_jit(
         jaxpr, structure = at_full_precision(traced.jaxpr), jax.tree.structure(shapes)
 
         def plain(*values: Any) -> Any:
-            return structure.unflatten(jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves(values)))
+            outputs = jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves(values))
+            return jax.tree.unflatten(structure, outputs)
 
         def marked(*values: Any) -> tuple[Any, Array]:
             lent = _lent([values[at] for at in donate_argnums], shapes)
             outputs, witness = _small_call(jaxpr, traced.consts, jax.tree.leaves(values), lent)
-            return structure.unflatten(outputs), witness
+            return jax.tree.unflatten(structure, outputs), witness
 
         if jax.default_backend() == "cpu":
             try:

@@ -21,7 +21,9 @@ def at_full_precision(jaxpr: Jaxpr) -> Jaxpr:
     def change(equation: JaxprEqn) -> JaxprEqn:
         if equation.primitive not in (lax.dot_general_p, lax.conv_general_dilated_p):
             return equation
-        return equation.replace(params=equation.params | {"precision": (lax.Precision.HIGHEST,) * 2})
+        highest = {"precision": (lax.Precision.HIGHEST,) * 2}
+        exact: JaxprEqn = equation.replace(params=equation.params | highest)
+        return exact
 
     return _rewrite(jaxpr, change)
 

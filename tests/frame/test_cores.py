@@ -47,12 +47,12 @@ jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.ends
 def is_read_from_disk():
     jax.clear_caches()
     hits.clear()
-    assert jax.jit(lambda value: 2 * value)(numpy.float32(4)) == 8
+    assert jax.jit(lambda value: 2 * value)(numpy.float32(4)).item() == 8
     return any(hits)
 
 
 assert not is_read_from_disk() and is_read_from_disk()
-(entry,) = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*lambda*-cache")
+(entry,) = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache")
 whole = entry.read_bytes()
 changed = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(300, 900, 100)]
 for damaged in [b"", whole[: len(whole) // 2], bytes(len(whole)), *changed]:
