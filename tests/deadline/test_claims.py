@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
-import pytest
 
-from drlalloc.report.claims import NOT_REPRODUCED, REPRODUCED
+from drlalloc.report.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
 from drlalloc.studies.deadline.claims import judge_claims
-from drlalloc.studies.deadline.comparisons import dominance_text, ratio
+from drlalloc.studies.deadline.dominance import dominance_text
+from drlalloc.studies.deadline.metrics import s_log
 
 
 def runs(gap=32, cluster="default", **policies):
@@ -17,7 +17,7 @@ def runs(gap=32, cluster="default", **policies):
     }
     return pd.DataFrame(
         {
-            "policy": name.replace("lsfc", "rl-lsfc"),
+            "policy": name.replace("lsfc", "rl-lsfc").replace("_", "-"),
             **labels,
             "run": run,
             "metric": metric,
@@ -25,32 +25,40 @@ def runs(gap=32, cluster="default", **policies):
         }
         for name, episodes in policies.items()
         for run, episode in enumerate(episodes)
-        for metric, value in zip(("tmdl", "ajer"), episode, strict=True)
+        for metric, value in zip(("tmdl", "ajer", "s_log"), (*episode, s_log(*episode)), strict=True)
     )
 
 
-MAF = [(100, 98), (200, 97), (300, 99)]
-STRONG = [(10, 90), (21, 89), (30, 91)]
+MAF = [(180, 98), (200, 97), (220, 99)]
+STRONG = [(18, 90), (21, 89), (22, 91)]
 
 
 def test_a_tie_is_no_win():
-    assert dominance_text(runs(maf=MAF, lsfc=[(99, 97), (200, 96), (300, 99)]), "rl-lsfc", "maf") == "1/1/1"
+    assert dominance_text(runs(maf=MAF, lsfc=[(179, 97), (200, 96), (220, 99)]), "rl-lsfc") == "1/1/1"
 
 
-def test_a_ratios_interval_comes_from_paired_episodes():
-    # The residuals from 0.1 × MAF are 2, −2 and 0: a standard error of 2/√3, and t is 4.303.
-    estimate = ratio(runs(maf=MAF, lsfc=[(12, 90), (18, 90), (30, 90)]), "rl-lsfc", "maf", "tmdl")
-    half = 4.303 * 2 / 3**0.5 / 200
-    assert estimate == pytest.approx((0.1, 0.1 - half, 0.1 + half), rel=1e-3)
+def verdicts(*scenarios):
+    return [claim.full_verdict for claim in judge_claims(pd.concat(scenarios))]
 
 
 def test_verdicts_need_the_whole_interval_in_every_scenario():
-    assert [claim.verdict for claim in judge_claims(runs(maf=MAF, lsfc=STRONG))] == [REPRODUCED] * 3
+    strong = runs(maf=MAF * 17, lsfc=STRONG * 17)
+    assert verdicts(strong) == [REPRODUCED] * 3
     # The means would pass: a sixth of the misses, and an AJER 3% lower.
     noisy = runs(gap=36, maf=MAF, lsfc=[(90, 99), (5, 96), (5, 90)])
-    claims = judge_claims(pd.concat([runs(maf=MAF, lsfc=STRONG), noisy]))
-    assert [claim.verdict for claim in claims] == [NOT_REPRODUCED] * 3
-    assert claims[0].detail.startswith("holds at uniform b=32;")
+    assert verdicts(strong, noisy) == [INCONCLUSIVE] * 3
+    assert judge_claims(pd.concat([strong, noisy]))[0].detail.startswith(
+        "holds at uniform b=32; inconclusive"
+    )
+    assert verdicts(strong, noisy, runs(gap=40, maf=MAF, lsfc=MAF)) == [NOT_REPRODUCED] * 3
+
+
+def test_a_few_episodes_all_won_do_not_show_92_percent():
+    assert verdicts(runs(maf=MAF, lsfc=STRONG)) == [REPRODUCED, REPRODUCED, INCONCLUSIVE]
+
+
+def test_a_verdict_says_when_the_untrained_network_does_as_well():
+    assert verdicts(runs(maf=MAF, lsfc=STRONG, lsfc_untrained=STRONG))[0].endswith("learning adds nothing")
 
 
 def test_the_papers_claims_are_not_judged_on_a_users_clusters():

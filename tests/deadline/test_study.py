@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +61,33 @@ def test_the_shipped_networks_beat_maf_and_the_seed_matters(cli):
     assert found["rl-lsfc", "tmdl"] <= found["maf", "tmdl"] / 2
     assert max(found["rl-lsfc", "ajer"], found["rl-fc", "ajer"]) < found["maf", "ajer"]
     assert means(cli(*command, "--seed", 1))["maf", "ajer"] != found["maf", "ajer"]
+
+
+def test_the_untrained_control_is_where_training_starts_and_is_far_worse(cli):
+    command = ("evaluate", "deadline", "--format", "json", *SMALL)
+    found = means(cli(*command, "--policy", "rl-lsfc", "--policy", "rl-lsfc-untrained"))
+    assert found["rl-lsfc-untrained", "tmdl"] > 2 * found["rl-lsfc", "tmdl"]
+    settings = DeadlineSettings(policies=("rl-lsfc", "rl-lsfc-untrained"), train_seeds=1, gap=20)
+    with collect_notes():
+        fits = [cell.fits["trained"] for cell in STUDY.plan(settings, SWEEP).cells]
+    np.testing.assert_equal(*(jax.device_get(ValueLearner(fit.args).init().params) for fit in fits))
+    assert [fit.iterations > 0 for fit in fits] == [True, False]
+
+
+@pytest.mark.parametrize(("iteration", "late_gain", "level"), [(99, 0, True), (99, 1, False), (94, 0, False)])
+def test_training_ends_on_a_level_curve_once_the_decay_is_over(monkeypatch, iteration, late_gain, level):
+    settings = DeadlineSettings(training={"episodes": 3, "jobs": 60, "updates": 1})
+    fit = STUDY.training(settings, SWEEP)
+    assert (
+        fit.until_level
+        and not STUDY.training(settings.model_copy(update={"iterations": 9}), SWEEP).until_level
+    )
+    learner, count = ValueLearner(fit.args), (iteration + 1) // 5
+    monkeypatch.setattr(learner, "_validate", lambda *_: {"s_log": 2.5})
+    state = learner.init()
+    state.checks[:count] = np.linspace(2.5 - late_gain, 2.5, count)
+    state.checks[0] = -3
+    assert learner.update(state, iteration)[1]["level"] == level
 
 
 def test_a_stored_policy_still_gives_its_results(cli):

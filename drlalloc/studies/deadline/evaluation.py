@@ -18,6 +18,7 @@ from .networks import Greedy, initial_params
 from .rules import RULES
 from .settings import CellArgs
 from .simulator import Policy, simulate
+from .user_function import user_policy
 from .workloads import Synthetic
 
 # Episodes run side by side in blocks, which bounds memory.
@@ -25,17 +26,20 @@ BLOCK_EPISODES = 25
 BLOCK_JOBS = 100_000
 
 
-def evaluate(args: CellArgs, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
-    policy = learned_policy(args.policy, len(args.clusters), trained) if trained else RULES[args.policy]
-    size = max(1, min(args.runs, BLOCK_EPISODES, BLOCK_JOBS // args.jobs))
+def evaluate(args: CellArgs, runs: range, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
+    if not isinstance(args.policy, str):
+        policy = user_policy(args.policy, args.clusters)
+    else:
+        policy = learned_policy(args.policy, len(args.clusters), trained) if trained else RULES[args.policy]
+    size = max(1, min(len(runs), BLOCK_EPISODES, BLOCK_JOBS // args.jobs))
     measured, tables = [], {}
-    for first in range(0, args.runs, size):
+    for first in runs[::size]:
         # The last block is filled up, which is cheaper than compiling for another size.
         block = range(first, first + size)
         episodes = [episode(args, run) for run in block]
         seeds = [seed_for(args.seed, "test choices", run) % 2**32 for run in block]
         schedules = simulate(args.clusters, episodes, policy, seeds)
-        measured += list(map(measure, episodes[: args.runs - first], schedules))
+        measured += list(map(measure, episodes[: runs.stop - first], schedules))
         if first == 0 and args.placements:
             tables["placements"] = _placements(args, episodes[0], schedules[0])
     return {"runs": runs_table(measured), **tables}

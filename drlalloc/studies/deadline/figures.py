@@ -1,16 +1,18 @@
-"""The study's figures."""
-
-from typing import Any
+"""The study's figures, with the paper's names for the policies."""
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, SymmetricalLogLocator
+from matplotlib.ticker import MaxNLocator
 
-from drlalloc.report.figures import Palette, add_legend, draw_bars, panels
+from drlalloc.report.comparison import is_control
+from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_grouped_bars, panels
+from drlalloc.report.training import draw_training
 
-from .comparisons import by_scenario
+from .dominance import dominance
 from .model import CATEGORIES
+from .names import by_scenario, paper_name
 
 METRICS = {
     "tmdl": "TMDL: missed deadlines (lower is better)",
@@ -18,80 +20,85 @@ METRICS = {
     "s_log": "S_log (higher is better)",
 }
 CATEGORY_COLOURS = dict(zip(CATEGORIES, ("#332288", "#DDAA33", "#88CCEE"), strict=True))
+DOMINANCE_COLOURS = {"F: both": "#332288", "S: one": "#88CCEE", "N: neither": "#DDAA33"}
+RULES = ("maf", "fast-uncommitted", "round-robin", "random")
 
 
 def policy_bars(summary: pd.DataFrame, title: str, palette: Palette) -> Figure:
-    figure, axes = panels(3, height=max(2.0, 0.4 * summary["policy"].nunique()))
+    """Untrained networks are left to the table, being so far off that they would flatten every other bar."""
+    controls = summary["policy"].map(is_control)
+    summary = _named(summary if controls.all() else summary[~controls])
+    figure, axes = panels(3, height=max(2.0, 0.35 * summary["policy"].nunique()))
     for panel, (metric, label) in zip(axes, METRICS.items(), strict=True):
-        draw_bars(panel, summary[summary["metric"] == metric], palette)
+        rows = summary[summary["metric"] == metric]
+        draw_bars(panel, rows, palette)
         panel.set_xlabel(label)
     figure.suptitle(title)
     return figure
 
 
 def across_scenarios(summary: pd.DataFrame, palette: Palette) -> Figure:
-    """The policies that ran in more than one scenario."""
-    scenarios = dict(by_scenario(summary))
-    placed = pd.concat([rows.assign(place=place) for place, rows in enumerate(scenarios.values())])
-    spread = placed[placed.groupby("policy")["place"].transform("nunique") > 1]
-    shown = spread if len(spread) else placed
-    figure, axes = panels(3, height=max(2.8, 0.4 * len(scenarios)))
+    """The trained policies and rules that ran in more than one scenario."""
+    scenarios = by_scenario(summary)
+    placed = pd.concat(
+        [rows.assign(scenario=label.replace(" ", "\n", 1)) for label, rows in scenarios.items()]
+    )
+    spread = placed.groupby("policy")["scenario"].transform("nunique") > 1
+    spread &= ~placed["policy"].map(is_control)
+    shown = _named(placed[spread] if spread.any() else placed)
+    figure, axes = panels(3, height=2.8)
     for panel, (metric, label) in zip(axes, METRICS.items(), strict=True):
-        groups = shown[shown["metric"] == metric].groupby("policy", sort=False)
-        for index, (policy, rows) in enumerate(groups):
-            place = rows["place"] + 0.6 * ((index + 0.5) / len(groups) - 0.5)
-            error = (rows["ci_high"] - rows["mean"]).fillna(0).clip(lower=0)
-            panel.errorbar(
-                rows["mean"], place, xerr=error, linestyle="", capsize=2, label=policy, **palette[policy]
-            )
-        panel.set_yticks(range(len(scenarios)), list(scenarios))
-        panel.invert_yaxis()
-        panel.set_xlabel(label)
+        draw_grouped_bars(panel, shown[shown["metric"] == metric], "scenario", palette)
+        panel.set_title(label)
     figure.suptitle("Synthetic scenarios" if (summary["source"] == "synthetic").all() else "Scenarios")
     add_legend(figure, axes)
     return figure
 
 
-def episode_scatter(runs: pd.DataFrame, title: str, palette: Palette) -> Figure:
-    figure, (panel,) = panels()
-    for policy, rows in runs.fillna({"train_seed": 0}).groupby("policy", sort=False):
-        episodes = rows.pivot(index=["train_seed", "run"], columns="metric", values="value")
-        panel.scatter(episodes["tmdl"], episodes["ajer"], s=12, linewidths=0, label=policy, **palette[policy])
-    panel.set_xscale("symlog", linthresh=10)
-    panel.xaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=10, subs=(1, 2, 5)))
-    panel.xaxis.set_major_formatter("{x:g}")
-    panel.set(xlabel=METRICS["tmdl"], ylabel="AJER, %", title=title)
-    add_legend(figure, [panel])
-    return figure
-
-
-def training_curves(curves: pd.DataFrame, palette: Palette) -> Figure:
-    """A line per fit, and the rules' results on the same validation episodes."""
-    figure, axes = panels(3, height=3.0)
-    for panel, (metric, label) in zip(axes, METRICS.items(), strict=True):
-        for (policy, *_), rows in curves.dropna(subset=metric).groupby(
-            ["policy", "train_seed", "trained_on"]
-        ):
+def episodes(runs: pd.DataFrame, title: str, palette: Palette) -> Figure:
+    """Each metric episode by episode, and F/S/N beside them if MAF ran."""
+    policies = list(runs["policy"].unique())
+    rivals = [policy for policy in policies if policy != "maf"] if "maf" in policies else []
+    figure, axes = panels(3 + bool(rivals), columns=2 if rivals else 3, height=2.4)
+    for panel, (metric, label) in zip(axes, METRICS.items(), strict=False):
+        for policy, rows in _named(runs[runs["metric"] == metric]).groupby("policy", sort=False):
+            values = rows.groupby("run")["value"].mean()
             panel.plot(
-                rows["iteration"], rows[metric], label=policy, markersize=2.5, linewidth=1, **palette[policy]
+                values.index + 1, values, label=policy, markersize=2.5, linewidth=0.9, **palette[policy]
             )
-        for rule in ("maf", "fast-uncommitted"):
-            for level in curves[f"{rule}:{metric}"].dropna().unique():
-                panel.axhline(level, color=palette[rule]["color"], linestyle="--", label=rule)
-        panel.set(xlabel="Iteration", title=label)
-        _zoom_past_the_start(panel, curves, metric)
-    figure.suptitle(f"Validation while training on {'; '.join(curves['trained_on'].unique())}")
+        panel.set(xlabel="Test episode", title=label)
+        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if rivals:
+        _draw_dominance(axes[3], runs, rivals)
+    figure.suptitle(title)
     add_legend(figure, axes)
     return figure
 
 
-def _zoom_past_the_start(panel: Any, curves: pd.DataFrame, metric: str) -> None:
-    """A network's first validation is far off the rest, and would flatten it."""
-    later = curves.loc[curves["iteration"] > curves["iteration"].min(), metric].dropna()
-    values = pd.concat([later, curves[f"maf:{metric}"], curves[f"fast-uncommitted:{metric}"]])
-    margin = 0.08 * (values.max() - values.min())
-    if len(later) and margin > 0:
-        panel.set_ylim(values.min() - margin, values.max() + margin)
+def _draw_dominance(panel: Axes, runs: pd.DataFrame, policies: list[str]) -> None:
+    counts, places = np.array([dominance(runs, policy) for policy in policies]), np.arange(len(policies))
+    for index, (label, colour) in enumerate(DOMINANCE_COLOURS.items()):
+        panel.barh(places, counts[:, index], 0.6, counts[:, :index].sum(axis=1), color=colour, label=label)
+    panel.set_yticks(places, list(map(paper_name, policies)))
+    panel.invert_yaxis()
+    panel.set(xlabel="Test episodes", title="F/S/N: metrics on which it beats MAF")
+
+
+def training_curves(curves: pd.DataFrame, palette: Palette) -> Figure:
+    """S_log in full beside all the rules, as in the paper; TMDL and AJER close up beside the best two."""
+    figure, axes = panels(3, height=3.0)
+    for panel, metric in zip(axes, ("s_log", "tmdl", "ajer"), strict=True):
+        rules = RULES if metric == "s_log" else RULES[:2]
+        levels = {rule: curves[f"{rule}:{metric}"].mean() for rule in rules if f"{rule}:{metric}" in curves}
+        draw_training(panel, curves, metric, palette, by=["trained_on"], references=levels, label=paper_name)
+        panel.set(xlabel="Iteration", title=METRICS[metric])
+        later = curves.loc[curves["iteration"] > 0.1 * curves["iteration"].max(), metric].dropna()
+        values = np.array([*later, *levels.values()])
+        if metric != "s_log" and len(later) and (margin := 0.08 * np.ptp(values)) > 0:
+            panel.set_ylim(values.min() - margin, values.max() + margin)
+    figure.suptitle(f"Validation while training on {'; '.join(curves['trained_on'].unique())}")
+    add_legend(figure, axes)
+    return figure
 
 
 def job_to_cluster(placements: pd.DataFrame, title: str) -> Figure:
@@ -109,7 +116,7 @@ def job_to_cluster(placements: pd.DataFrame, title: str) -> Figure:
                 np.arange(len(names)) + offset, np.bincount(lanes, minlength=len(names)), 0.24, color=colour
             )
         timeline.set_yticks(range(len(names)), [str(name) for name in names])
-        timeline.set(ylabel="Cluster", title=policy)
+        timeline.set(ylabel="Cluster", title=paper_name(str(policy)))
     grid[-1, 0].set_xlabel("Arrival (steps)")
     grid[-1, 1].set_xlabel("Jobs")
     grid[-1, 1].xaxis.set_major_locator(MaxNLocator(4, integer=True))
@@ -120,3 +127,7 @@ def job_to_cluster(placements: pd.DataFrame, title: str) -> Figure:
 
 def _first_seed(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["train_seed"].fillna(0) == 0]
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(policy=table["policy"].map(paper_name))

@@ -19,8 +19,7 @@ MAX_TOTAL = 1_000_000_000  # the simulator counts steps and executors in 32 bits
 
 
 def read_clusters(path: Path) -> Clusters:
-    table = read_table(path, ["executors"])
-    table.note_unused(["name", "executors", "max_executors", "time_factor"])
+    table = _read(path, ["executors"], ["name", "max_executors", "time_factor"])
     if len(table) > MAX_CLUSTERS:
         raise InputError(f"{path} has {len(table):,} clusters; the limit is {MAX_CLUSTERS}. Merge some.")
     normal = _whole(table, "executors", table.numbers("executors"), MAX_EXECUTORS)
@@ -44,8 +43,7 @@ def read_clusters(path: Path) -> Clusters:
 
 def read_jobs(path: Path, clusters: Clusters) -> tuple[Jobs, Ints]:
     """The jobs in order of arrival, with the first at step 0, and each one's 0-based data row."""
-    table = read_table(path, ["arrival", "duration", "executors"])
-    table.note_unused(["arrival", "duration", "executors", "deadline", "batches", "sensitivity"])
+    table = _read(path, ["arrival", "duration", "executors"], ["deadline", "batches", "sensitivity"])
     if len(table) > MAX_JOBS:
         raise InputError(f"{path} has {len(table):,} jobs; the limit is {MAX_JOBS:,}. Split it.")
 
@@ -115,6 +113,12 @@ def _arrival_steps(table: Table) -> Ints:
         note(f"{table.path.name}: {np.count_nonzero(rest):,} arrivals are rounded up to a whole step.")
     rounded: Ints = steps + (rest > 0)
     return rounded
+
+
+def _read(path: Path, required: list[str], optional: list[str]) -> Table:
+    table = read_table(path, required, optional=optional)
+    table.note_unused(required + optional)
+    return table
 
 
 def _optional(table: Table, column: str, default: float | Ints) -> Floats:

@@ -1,11 +1,13 @@
 """Value estimators. Each maps states [..., values] to terms [..., clusters, terms] that sum to the value."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 
 from .simulator import Observation
 from .state import CLUSTER_VALUES, JOB_VALUES, WINDOW_LENGTH, WINDOWS, take_apart
@@ -51,13 +53,13 @@ class Greedy:
 
     algo: str
 
-    def __call__(self, params: Any, seen: Observation) -> jax.Array:
+    def __call__(self, params: optax.Params, seen: Observation) -> jax.Array:
         return jnp.sum(estimate(self.algo, params, seen.state), axis=-1)
 
 
-def estimate(algo: str, params: Any, state: jax.Array) -> jax.Array:
+def estimate(algo: str, params: optax.Params, state: jax.Array) -> jax.Array:
     return cast(jax.Array, NETWORKS[algo].apply({"params": params}, state))
 
 
-def initial_params(algo: str, clusters: int, key: Any) -> Any:
+def initial_params(algo: str, clusters: int, key: jax.Array | np.ndarray) -> optax.Params:
     return NETWORKS[algo].init(key, jnp.zeros(clusters * CLUSTER_VALUES + JOB_VALUES))["params"]

@@ -6,23 +6,29 @@ The step and the policy are compiled apart: the step takes seconds to compile an
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+
+from drlalloc.messages import InputError
 
 from . import dynamics
 from .dynamics import World
 from .model import BIN_WIDTH, Clusters, Jobs, Schedule
 from .state import assemble
 from .tables import NEVER, Array, ClusterTable, EpisodeTable, batch_order, cluster_table, episode_table
+from .workloads import synthetic_jobs
 
 BUFFER_SIZE = 8  # how many jobs of one step compete for the next placement
 
+Tree = TypeVar("Tree")
+
 
 class Observation(NamedTuple):
-    """What a policy knows when it places one job."""
+    """What a policy knows when it places one job. Users' functions rely on these names."""
 
     state: jax.Array  # the paper's vector
     capacity: jax.Array  # [clusters], executors at present
@@ -30,18 +36,24 @@ class Observation(NamedTuple):
     factor: jax.Array  # [clusters]
     load: jax.Array  # [clusters], running and queued executors
     committed: jax.Array  # [clusters], mean executors of unfinished jobs, between their batches too
+    fits: jax.Array  # [clusters], whether it can ever hold the job's largest batch
+    run_time: jax.Array  # [clusters], of one batch
     executors: jax.Array  # the job's mean request
+    duration: jax.Array  # a batch's standard time
+    deadline: jax.Array  # from a batch's release; infinite for a general job
+    batches: jax.Array
     last_cluster: jax.Array  # -1 at first
     key: jax.Array  # random, new at every placement
 
 
-Score = Callable[[Any, Observation], jax.Array]
+Score = Callable[[optax.Params, Observation], jax.Array]
 
 
 class Policy(NamedTuple):
     score: Score  # a score per cluster; the best one that is large enough for the job wins
-    params: Any = None
+    params: optax.Params = None
     picks_job: bool = False  # whether scores compare across jobs, so that the best waiting job goes first
+    users_label: str | None = None  # of a user's function, whose NaN is a mistake to report
 
 
 class _Run(NamedTuple):
@@ -78,19 +90,39 @@ def simulate(
     runs = _stack([_Run(world, -1, np.arange(buffer_size), np.zeros(count, int))] * len(episodes))
     params = jax.device_put(policy.params)
 
-    no_scores = jnp.zeros((len(episodes), buffer_size, len(clusters)))
+    no_scores = jnp.zeros((len(episodes), buffer_size, len(clusters)), jnp.float32)
     runs, seen = _step(*fixed, jax.device_put(runs), no_scores)
     for _ in range(count):
         if watch:
             watch(seen)
-        runs, seen = _step(*fixed, runs, _scores(policy.score, params, seen))
+        scores = _scores(policy.score, params, seen)
+        if policy.users_label and (np.isnan(np.asarray(scores)) & np.asarray(seen.fits)).any():
+            raise InputError(
+                f"The policy {policy.users_label} gave NaN for a cluster that fits. Look for 0/0, or for "
+                "arithmetic on a general job's deadline, which is infinite."
+            )
+        runs, seen = _step(*fixed, runs, scores)
 
     outcomes = zip(episodes, *jax.device_get((runs.order, runs.world.cluster, runs.world.start)), strict=True)
     return [_schedule(clusters, *outcome) for outcome in outcomes]
 
 
-def _stack(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves, dtype=jax.dtypes.result_type(leaves[0])), *trees)
+def example_observation(clusters: Clusters) -> Observation:
+    """The shapes and types of what a policy sees, without any values."""
+    jobs = synthetic_jobs(np.random.default_rng(0), 1, "uniform", 1)
+    rows = len(jobs.executors) + 1
+    world = dynamics.empty_world(clusters, 1, rows, slots=1)
+    start = _Run(world, 0, np.arange(1), np.zeros(1, int))
+    tables = cluster_table(clusters), episode_table(clusters, jobs, rows)
+    seen = jax.eval_shape(_observe, *tables, np.uint32(0), start, 0)
+    return Observation._make(jax.ShapeDtypeStruct(each.shape[1:], each.dtype) for each in seen)
+
+
+def _stack(trees: list[Tree]) -> Tree:
+    stacked: Tree = jax.tree.map(
+        lambda *leaves: np.stack(leaves, dtype=jax.dtypes.result_type(leaves[0])), *trees
+    )
+    return stacked
 
 
 def _schedule(
@@ -103,10 +135,8 @@ def _schedule(
 
 
 @partial(jax.jit, static_argnums=0)
-def _scores(score: Score, params: Any, seen: Observation) -> jax.Array:
-    scores = jax.vmap(jax.vmap(partial(score, params)))(seen).astype(jnp.float32)
-    # Made finite, so that no score can lose to a cluster on which the job would wait for ever.
-    return jnp.nan_to_num(scores, nan=float(np.finfo(np.float32).min))
+def _scores(score: Score, params: optax.Params, seen: Observation) -> jax.Array:
+    return jax.vmap(jax.vmap(partial(score, params)))(seen).astype(jnp.float32)
 
 
 @partial(jax.jit, donate_argnames="runs")
@@ -135,6 +165,8 @@ def _place(
 ) -> tuple[_Run, jax.Array]:
     arrived = _arrival(episode, run.buffer) <= run.world.now
     allowed = arrived[:, None] & (episode.peak_executors[run.buffer, None] <= clusters.maximum)
+    # Made finite, so that no score can lose to a cluster on which the job would wait for ever.
+    scores = jnp.nan_to_num(scores, nan=float(np.finfo(np.float32).min))
     slot, cluster = jnp.divmod(jnp.where(allowed, scores, -jnp.inf).argmax(), len(clusters.maximum))
     job, begun = run.buffer[slot], run.placed >= 0
     cluster = jnp.where(begun, cluster, -1)
@@ -160,7 +192,12 @@ def _observe(
             factor=clusters.factor,
             load=load,
             committed=world.committed,
+            fits=episode.peak_executors[job] <= clusters.maximum,
+            run_time=episode.run_time[job],
             executors=episode.mean_executors[job],
+            duration=episode.duration[job],
+            deadline=episode.deadline[job],
+            batches=episode.batches[job],
             last_cluster=last_cluster,
             key=jnp.stack([seed, run.placed.astype(jnp.uint32)]),
         )

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained
-from drlalloc.messages import InputError, note, suggestion
+from drlalloc.experiment.resolver import BuiltIn, Catalogue, PolicyFolder
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained, resolve
+from drlalloc.experiment.user_code import PlannedCode, UserCode
+from drlalloc.messages import InputError, note
 
 from .format1 import FORMAT1
 from .model import Clusters, Jobs
 from .scenario import Scenario, load_scenarios
-from .settings import ITERATIONS, CellArgs, DeadlineSettings, FitArgs
-from .workloads import PATTERNS
+from .settings import (
+    DECAY_ITERATIONS,
+    DEFAULT_GAP,
+    FIXED_ITERATIONS,
+    LONGEST_TRAINING,
+    CellArgs,
+    DeadlineSettings,
+    FitArgs,
+)
+from .workloads import PATTERNS, Synthetic
 
 if TYPE_CHECKING:
     from drlalloc.report.page import Report
@@ -30,9 +39,12 @@ POLICIES = {
 }
 FEWEST_TRAINING_JOBS = 100
 EVALUATE = Task("deadline.evaluate", f"{__package__}.evaluation:evaluate")
+CATALOGUE = Catalogue("deadline", POLICIES, learned=DECAY_ITERATIONS)
 
-# A policy's algorithm, and its fit for each training seed.
-Variants = tuple[str, Mapping[int | None, Mapping[str, Fit | Trained]]]
+
+class Contender(NamedTuple):
+    policy: str | PlannedCode  # as in CellArgs
+    weights: Mapping[int | None, Fit | Trained | None]  # a cell for each training seed
 
 
 class DeadlineStudy(Study[DeadlineSettings]):
@@ -44,26 +56,28 @@ class DeadlineStudy(Study[DeadlineSettings]):
     format1 = FORMAT1
 
     def training(self, settings: DeadlineSettings, context: Context) -> Fit:
-        _note_unused(settings, ("jobs", "runs"), "in training, which has training.jobs and training.episodes")
+        settings.note_unused(
+            "jobs", "runs", when="in training, which has training.jobs and training.episodes"
+        )
         gaps = (settings.training.gap,) if settings.training.gap else settings.gap
         scenarios = load_scenarios(settings.cluster, settings.training.workload or settings.workload, gaps)
         if len(scenarios) > 1:
             raise InputError("A policy is trained at one gap. Give `gap` a single value.")
         if scenarios[0].gap is None:
-            _note_unused(settings, ("gap",), "with a job file")
+            settings.note_unused("gap", when="with a job file")
         return _fit(settings, settings.algo, scenarios[0], train_seed=0)
 
     def plan(self, settings: DeadlineSettings, context: Context) -> Plan:
-        _note_unused(settings, ("algo",), "outside `train`; choose with --policy")
+        settings.note_unused("algo", when="outside `train`; choose with --policy")
         if not settings.train_seeds and not context.quick:
-            _note_unused(settings, ("iterations", "training"), "while train_seeds is 0")
+            settings.note_unused("iterations", "training", when="while train_seeds is 0")
         cells = []
         data: dict[str, str] = {}
         for scenario in load_scenarios(settings.cluster, settings.workload, settings.gap):
             runs, jobs = settings.runs, settings.jobs
             if isinstance(scenario.workload, Jobs):
-                _note_unused(
-                    settings, ("gap", "jobs", "runs"), "with a job file, which is replayed whole, once"
+                settings.note_unused(
+                    "gap", "jobs", "runs", when="with a job file, which is replayed whole, once"
                 )
                 runs, jobs = 1, len(scenario.workload)
             labels = {
@@ -75,20 +89,19 @@ class DeadlineStudy(Study[DeadlineSettings]):
             }
             data |= scenario.data
             for policy in settings.chosen_policies(tuple(POLICIES)):
-                algo, variants = _variants(policy, settings, scenario)
+                contender = _contender(policy, settings, scenario, context)
                 args = CellArgs(
-                    policy=algo,
+                    policy=contender.policy,
                     clusters=scenario.clusters,
                     workload=scenario.workload,
                     seed=settings.seed,
-                    runs=runs,
                     jobs=jobs,
                     placements=settings.placements,
                     file_rows=scenario.file_rows,
                 )
-                for seed, fits in variants.items():
+                for seed, weights in contender.weights.items():
                     keys = {"policy": policy, "train_seed": seed, **labels}
-                    cells.append(Cell(keys, EVALUATE, args, fits))
+                    cells.append(Cell(keys, EVALUATE, args, {"trained": weights} if weights else {}, runs))
         return Plan(cells, data)
 
     def report(self, results: Results) -> Report:
@@ -97,41 +110,41 @@ class DeadlineStudy(Study[DeadlineSettings]):
         return build_report(results, POLICIES)
 
 
-def _note_unused(settings: DeadlineSettings, names: tuple[str, ...], when: str) -> None:
-    for name in names:
-        if name in settings.model_fields_set:
-            note(f"The setting '{name}' has no effect {when}.")
-
-
-def _variants(policy: str, settings: DeadlineSettings, scenario: Scenario) -> Variants:
-    if policy in POLICIES and policy not in ITERATIONS:
-        return policy, {None: {}}
-    if policy in ITERATIONS and settings.train_seeds:
-        lessons = _training_scenario(settings, scenario)
-        fits = [_fit(settings, policy, lessons, seed) for seed in range(settings.train_seeds)]
-        _note_origin(policy, fits[0].info, scenario)
-        return policy, {seed: {"trained": fit} for seed, fit in enumerate(fits)}
-
-    if policy in ITERATIONS:
-        trained = shipped_policy(f"deadline-{policy}", "deadline")
-    elif Path(policy).is_dir():
-        trained = load_policy(Path(policy), "deadline")
+def _contender(text: str, settings: DeadlineSettings, scenario: Scenario, context: Context) -> Contender:
+    policy = CATALOGUE.resolve(text, context.functions)
+    if isinstance(policy, UserCode):
+        planned = resolve(f"{__package__}.user_function:plan_function")(policy, scenario.clusters)
+        return Contender(planned, {None: None})
+    if isinstance(policy, PolicyFolder):
+        weights: Mapping[int | None, Fit | Trained] = {None: policy.trained}
+    elif isinstance(policy, BuiltIn) and policy.learned:
+        trains = settings.train_seeds and not policy.untrained
+        lessons = _training_scenario(settings, scenario) if trains else _any_training(scenario)
+        fit = partial(_fit, settings, policy.name, lessons)
+        weights = policy.weights(settings.train_seeds, fit, f"deadline-{policy.name}")
+        if policy.untrained:
+            return Contender(policy.name, weights)
     else:
-        raise InputError(
-            f"'{policy}' is neither a policy nor a `train` folder. {suggestion(policy, POLICIES)}"
-        )
-    algo, clusters = trained.info.get("algo"), trained.info.get("clusters")
-    if algo not in tuple(ITERATIONS) or not isinstance(clusters, list):
-        raise InputError(f"The policy.json of {policy} is damaged. Restore it or train the policy again.")
+        return Contender(text, {None: None})
+
+    info = next(iter(weights.values())).info
+    algo, clusters = info.get("algo"), info.get("clusters")
+    if algo not in tuple(DECAY_ITERATIONS) or not isinstance(clusters, list):
+        raise InputError(f"The policy.json of {text} is damaged. Restore it or train the policy again.")
     if algo == "rl-fc" and len(clusters) != len(scenario.clusters):
-        problem = f"{policy} has outputs for {len(clusters)} clusters, not {len(scenario.clusters)}"
+        problem = f"{text} has outputs for {len(clusters)} clusters, not {len(scenario.clusters)}"
         remedy = "Train one with `drlalloc train deadline --algo rl-fc --cluster FILE`."
-        if settings.policies or policy == settings.baseline:
+        if settings.policies or text == settings.baseline:
             raise InputError(f"{problem}. {remedy}")
         note(f"{problem}, so it is skipped. {remedy}")
-        return algo, {}
-    _note_origin(policy, trained.info, scenario)
-    return str(algo), {None: {"trained": trained}}
+        return Contender(algo, {})
+    _note_origin(text, info, scenario)
+    return Contender(str(algo), weights)
+
+
+def _any_training(scenario: Scenario) -> Scenario:
+    """Starting weights depend on the clusters alone, so a control needs no jobs to train on."""
+    return Scenario(scenario.clusters, scenario.cluster_name, Synthetic("uniform", DEFAULT_GAP), "uniform")
 
 
 def _training_scenario(settings: DeadlineSettings, evaluated: Scenario) -> Scenario:
@@ -167,12 +180,16 @@ def _fit(settings: DeadlineSettings, algo: str, scenario: Scenario, train_seed: 
                 f"{FEWEST_TRAINING_JOBS}. Give a longer file, or train on a built-in workload."
             )
         jobs = min(jobs, len(scenario.workload) // 5)
-    recipe: dict[str, Any] = training.model_dump(exclude={"workload", "gap"}) | {
+    decay = (
+        training.decay_iterations or (DECAY_ITERATIONS if training.until_level else FIXED_ITERATIONS)[algo]
+    )
+    longest = LONGEST_TRAINING * decay if training.until_level else FIXED_ITERATIONS[algo]
+    recipe = training.model_dump(exclude={"workload", "gap", "until_level"}) | {
         "algo": algo,
         "seed": settings.seed,
         "train_seed": train_seed,
         "jobs": jobs,
-        "decay_iterations": training.decay_iterations or ITERATIONS[algo],
+        "decay_iterations": decay,
     }
     origin = {
         "workload": scenario.description,
@@ -183,9 +200,10 @@ def _fit(settings: DeadlineSettings, algo: str, scenario: Scenario, train_seed: 
         name=f"{algo}-{train_seed}",
         learner=Task("deadline.value", f"{__package__}.training:ValueLearner"),
         args=FitArgs(clusters=scenario.clusters, workload=scenario.workload, **recipe),
-        iterations=settings.iterations or ITERATIONS[algo],
+        iterations=settings.iterations or longest,
         keys={"policy": algo, "train_seed": train_seed, "trained_on": scenario.description},
         info=recipe | origin,
+        until_level=training.until_level and not settings.iterations,
     )
 
 

@@ -27,6 +27,9 @@ class ClusterTable(NamedTuple):
 class EpisodeTable(NamedTuple):
     arrival: Array  # [jobs]
     run_time: Array  # [jobs, clusters]
+    duration: Array  # [jobs]
+    deadline: Array  # [jobs]
+    batches: Array  # [jobs]
     mean_executors: Array  # [jobs]
     peak_executors: Array  # [jobs]
     features: Array  # [jobs, 64]
@@ -63,6 +66,9 @@ def episode_table(clusters: Clusters, jobs: Jobs, rows: int) -> EpisodeTable:
     return EpisodeTable(
         arrival=jobs.arrival.astype(np.int32),
         run_time=jobs.run_times(clusters).astype(np.int32),
+        duration=jobs.time.astype(np.float32),
+        deadline=np.where(jobs.category == GENERAL, np.inf, jobs.deadline).astype(np.float32),
+        batches=jobs.batches.astype(np.int32),
         mean_executors=mean_executors,
         peak_executors=jobs.peak_executors.astype(np.int32),
         features=job_features(jobs).astype(np.float32),

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from drlalloc.learn.loop import named_weights
+from drlalloc.learn.level import is_level
+from drlalloc.learn.loop import Leaves, named_weights
 from drlalloc.learn.seeds import generator_for, key_for
 from drlalloc.messages import InputError
 
@@ -18,7 +19,7 @@ from . import rules
 from .metrics import measure
 from .model import Ints, Jobs
 from .networks import Greedy, estimate, initial_params
-from .settings import FitArgs
+from .settings import LONGEST_TRAINING, FitArgs
 from .simulator import Observation, Policy, simulate
 from .state import CLUSTER_VALUES, JOB_VALUES
 from .value import Penalties, value_terms
@@ -30,7 +31,6 @@ VALIDATE_EVERY = 5
 FIRST_EPSILON, LAST_EPSILON = 0.8, 0.05
 EXPLORING_SHARE = 0.8  # of the decay iterations, after which ε stays at its last value
 LAST_RATE_SHARE = 0.1
-_ADAM = optax.scale_by_adam()
 
 
 class Experience(NamedTuple):
@@ -40,10 +40,11 @@ class Experience(NamedTuple):
 
 
 class State(NamedTuple):
-    params: Any
-    moments: Any
+    params: optax.Params
+    moments: optax.OptState
     replay: Experience  # oldest first
     stored: np.ndarray
+    checks: np.ndarray  # validation S_log, from the untrained network on; NaN until made
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Exploring:
 
     algo: str
 
-    def __call__(self, params: tuple[Any, jax.Array], seen: Observation) -> jax.Array:
+    def __call__(self, params: tuple[optax.Params, jax.Array], seen: Observation) -> jax.Array:
         weights, epsilon = params
         draws = jax.random.uniform(seen.key, (1 + len(seen.load),))
         explored = jnp.where(draws[0] < epsilon / 2, rules.most_available(None, seen), draws[1:])
@@ -72,7 +73,12 @@ class ValueLearner:
             np.zeros((REPLAY_SIZE, 2), np.float32),
         )
         params, moments = _initial(args.algo, len(args.clusters), key)
-        return State(params, moments, replay, np.array(0))
+        checks = 1 + LONGEST_TRAINING * args.decay_iterations // VALIDATE_EVERY
+        return State(params, moments, replay, np.array(0), np.full(checks, np.nan))
+
+    def upgrade(self, stored: Leaves, fresh: Leaves) -> Leaves:
+        """Checkpoints of format 1 hold their leaves by position, and no checks."""
+        return {**stored, f"{len(stored):06d}": fresh["/checks"]}
 
     def update(self, state: State, iteration: int) -> tuple[State, dict[str, float]]:
         args = self.args
@@ -102,14 +108,22 @@ class ValueLearner:
             "value": float(fresh.terms.sum(axis=1).mean()),
             "epsilon": epsilon,
         }
-        if iteration == 0 or (iteration + 1) % VALIDATE_EVERY == 0:
-            stats |= self._validate(self._policy(params, 0), "")
+        checks = state.checks.copy()
+        check, between_checks = divmod(iteration + 1, VALIDATE_EVERY)
         if iteration == 0:
-            for name in ("maf", "fast-uncommitted"):
-                stats |= self._validate(rules.RULES[name], f"{name}:")
-        return State(params, moments, replay, np.array(stored)), stats
+            for name, policy in {"untrained": self._policy(state.params, 0), **rules.RULES}.items():
+                stats |= self._validate(policy, f"{name}:")
+            checks[0] = stats["untrained:s_log"]
+        if iteration == 0 or not between_checks:
+            stats |= self._validate(self._policy(params, 0), "")
+        if not between_checks and check < len(checks):
+            checks[check] = stats["s_log"]
+            # While ε and the rate still fall, a level stretch is no end.
+            decayed = iteration + 1 >= args.decay_iterations
+            stats["level"] = float(decayed and is_level(checks))
+        return State(params, moments, replay, np.array(stored), checks), stats
 
-    def export(self, state: State) -> Mapping[str, Any]:
+    def export(self, state: State) -> Mapping[str, jax.Array]:
         return named_weights(state.params)
 
     def episodes(self, rng: np.random.Generator, validation: bool) -> list[Jobs]:
@@ -123,7 +137,7 @@ class ValueLearner:
             workload.window(start, jobs) for start in rng.integers(first, end - jobs + 1, self.args.episodes)
         ]
 
-    def _policy(self, params: Any, epsilon: float) -> Policy:
+    def _policy(self, params: optax.Params, epsilon: float) -> Policy:
         return Policy(Exploring(self.args.algo), (params, np.float32(epsilon)), picks_job=True)
 
     def _explore(self, policy: Policy, rng: np.random.Generator) -> Experience:
@@ -142,7 +156,7 @@ class ValueLearner:
             for states, jobs, schedule in zip(np.stack(offered, axis=1), episodes, schedules, strict=True)
         ]
         states, chosen, terms = map(np.concatenate, zip(*pieces, strict=True))
-        storable = np.minimum(states, np.finfo(np.float16).max).astype(np.float16)
+        storable = np.minimum(states, np.float32(np.finfo(np.float16).max)).astype(np.float16)
         return Experience(storable, chosen.astype(np.int32), terms.astype(np.float32))
 
     def _validate(self, policy: Policy, prefix: str) -> dict[str, float]:
@@ -162,16 +176,16 @@ def buffer_slots(order: Ints) -> Ints:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _initial(algo: str, clusters: int, key: jax.Array) -> tuple[Any, Any]:
+def _initial(algo: str, clusters: int, key: jax.Array) -> tuple[optax.Params, optax.OptState]:
     params = initial_params(algo, clusters, key)
-    return params, _ADAM.init(params)
+    return params, optax.adam(0).init(params)
 
 
 @partial(jax.jit, static_argnums=0)
 def _descend(
-    algo: str, params: Any, moments: Any, batch: Experience, rate: float
-) -> tuple[Any, Any, jax.Array]:
-    def loss(params: Any) -> jax.Array:
+    algo: str, params: optax.Params, moments: optax.OptState, batch: Experience, rate: float
+) -> tuple[optax.Params, optax.OptState, jax.Array]:
+    def loss(params: optax.Params) -> jax.Array:
         estimates = estimate(algo, params, jnp.asarray(batch.state, jnp.float32))
         chosen = estimates[jnp.arange(len(batch.cluster)), batch.cluster]
         # RL-FC has one output a cluster, for the sum of the terms.
@@ -179,5 +193,5 @@ def _descend(
         return jnp.mean(optax.huber_loss(chosen, target).sum(axis=1))
 
     value, gradient = jax.value_and_grad(loss)(params)
-    direction, moments = _ADAM.update(gradient, moments)
-    return jax.tree.map(lambda weight, step: weight - rate * step, params, direction), moments, value
+    steps, moments = optax.adam(rate).update(gradient, moments)
+    return optax.apply_updates(params, steps), moments, value
