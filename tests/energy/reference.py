@@ -68,7 +68,7 @@ class Reference:
         return sum(map(power, self.used_cpu[t].values()))
 
     def time_of_use(self, t):
-        return self.cloud.tariff[t % len(self.cloud.tariff)]
+        return self.cloud.tariff[t * self.cloud.slot_seconds // 3600 % len(self.cloud.tariff)]
 
     def bill(self, t, units):
         kw = units / 10
@@ -76,7 +76,8 @@ class Reference:
         return kw * (self.time_of_use(t) + (self.cloud.high_rate if high else self.cloud.low_rate))
 
     def cost(self):
-        return sum(self.bill(t, self.total_power(t)) for t in list(self.used_cpu))
+        hours = self.cloud.slot_seconds / 3600
+        return hours * sum(self.bill(t, self.total_power(t)) for t in list(self.used_cpu))
 
     def book(self, task, sign):
         server, start = self.placed[task]
@@ -129,7 +130,7 @@ class Reference:
                     after = totals[t] - power(cpu) + power(cpu + self.cpu[task])
                     increase += self.bill(t, after) - self.bill(t, totals[t])
                     congestion += history[server, t]
-                scores[server, start] = increase * (1 + 0.2 * congestion)
+                scores[server, start] = increase + abs(increase) * 0.2 * congestion
             least = min(scores.values(), default=0)
             tied = [option for option, score in scores.items() if score <= least + 1e-5]
             return min(tied, key=lambda option: option[::-1], default=None)
@@ -171,7 +172,7 @@ class Reference:
     def price_row(self, task, start):
         slots, threshold = self.slots(task, start), self.cloud.threshold_kw * self.cloud.servers * 10
         powers = [self.total_power(t) / threshold for t in slots]
-        price = fmean(map(self.time_of_use, slots)) / fmean(self.cloud.tariff)
+        price = fmean(map(self.time_of_use, slots)) / fmean(map(abs, self.cloud.tariff))
         return [price - 1, min(fmean(powers), 3) - 1, min(max(powers), 3) - 1]
 
     def usage(self, task, server, start):

@@ -75,12 +75,47 @@ def test_a_users_jobs_and_tariff_give_a_named_schedule_and_its_bill(cli):
     assert found["round-robin", "cost"] == pytest.approx(bill)
 
 
+def test_short_slots_bill_only_the_time_used_and_wait_for_a_negative_price(cli):
+    Path("jobs.csv").write_text("job,task,arrival,deadline,duration,cpu,memory\nj,a,11.5,12.5,0.25,0.5,0.1\n")
+    Path("tariff.csv").write_text("hour,price\n0,5\n12,-11.2\n15,20\n")
+    words = (
+        "--workload",
+        "jobs.csv",
+        "--set",
+        "tariff=tariff.csv",
+        "--set",
+        "slot_seconds=900",
+        "--workers",
+        1,
+    )
+    cli(
+        "sweep",
+        "energy",
+        *words,
+        "--set",
+        "servers=20",
+        "--set",
+        "placements=true",
+        "--policy",
+        "greedy",
+        "--out",
+        "o",
+    )
+    found = pd.read_csv("o/summary.csv").set_index("metric")["mean"]
+    assert found["energy_kwh"] == pytest.approx(0.125 / 4)
+    assert found["cost"] == pytest.approx(0.125 / 4 * (5.91 - 11.2))
+    assert pd.read_csv("o/placements.csv")[["start", "finish"]].to_numpy().tolist() == [[12, 12.25]]
+    cli("plot", "o")
+    assert "slots of 900 seconds" in Path("o/report.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["--set", "servers=21"], "divisor"),
         (["--set", "servers=20000"], "limits are"),
-        (["--set", "servers=10000", "--set", "days=300"], "server-hours"),
+        (["--set", "servers=10000", "--set", "days=300"], "server-slots"),
+        (["--set", "slot_seconds=7"], "divisor of 3600"),
         (["--set", "servers=5000", "--set", "farms=100", "--set", "train_seeds=1"], "train_on.servers"),
         (["--set", "tariff=ontarrio"], "Did you mean 'ontario'"),
         (["--workload", "google"], "trace fetch google2011"),

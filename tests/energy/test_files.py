@@ -50,6 +50,21 @@ def test_a_spreadsheet_with_decimal_commas_and_times_given_once(file):
     assert "in 2 of 2 rows" in notes[0]
 
 
+def test_rounding_that_adds_much_work_is_noted_with_a_slot_that_would_not(file):
+    path = file(HEADER + "".join(f"{job},a,0.5,1.25,0.002778,.1,.1,,\n" for job in range(360)))
+    with collect_notes() as notes:
+        read_job_file(path)
+    assert "turns 1.00 task-hours into 360.00" in notes[1] and "slot_seconds=10 they become 1.00" in notes[1]
+    with collect_notes() as notes:
+        workload = read_job_file(path, slot_seconds=10).workload
+    assert not notes
+    assert (workload.arrival[0], workload.job_deadline[0], workload.duration[0]) == (180, 450, 1)
+
+
+def test_transfers_round_up_to_slots():
+    assert read_job_file(SAMPLES / "jobs.csv", 900).workload.edges.transfer.tolist() == [0, 6, 6, 2, 8]
+
+
 def test_a_job_that_cannot_meet_its_deadline_is_noted(file):
     with collect_notes() as notes:
         read_job_file(file(HEADER + "j,a,0,3,2,.1,.1,,\nj,b,0,3,2,.1,.1,,a\nk,a,0,2,2,.1,.1,,\n"))
@@ -90,6 +105,10 @@ def test_the_sample_tariff():
     assert read_tariff(SAMPLES / "tariff.csv") == (8.5,) * 6 + (21,) * 8 + (4.25,) * 3 + (30,) * 7
 
 
+def test_negative_prices_are_read(file):
+    assert read_tariff(file("hour,price\n0,5\n12,-1.2\n15,20\n")) == (5,) * 12 + (-1.2,) * 3 + (20,) * 9
+
+
 def test_a_tariff_of_clock_times_in_any_order(file):
     assert read_tariff(file("Hour;Price\n10:00;2,5\n00:00:00;7\n")) == (7,) * 10 + (2.5,) * 14
 
@@ -107,7 +126,7 @@ def test_a_longer_tariff_and_prices_in_dollars_are_noted(file):
         ("0,5\n0,6", "line 3.*listed twice"),
         ("0,5\n07:30,6", "no whole hour"),
         ("0,5\n7.5,6", "no whole hour"),
-        ("0,-5", "negative"),
+        ("0,-5e9", "beyond"),
         ("0,", "empty"),
     ],
 )

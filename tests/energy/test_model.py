@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from drlalloc.studies.energy import simulator
-from drlalloc.studies.energy.audit import count_violations, measure
+from drlalloc.studies.energy.audit import count_violations, daily_costs, measure
 from drlalloc.studies.energy.cloud import SERVER, Cloud, server_power
 from drlalloc.studies.energy.workload import MAX_JOB_SPAN, Schedule, generate
 
@@ -33,6 +33,12 @@ def test_the_whole_load_pays_the_high_rate_from_the_threshold_on(servers_on, cen
     workload = workload_of(*(task(job, cpu=0.5) for job in range(servers_on)))
     schedule = schedule_of(*((server, 0) for server in range(servers_on)))
     assert measure(Cloud(), workload, schedule)["cost"] == pytest.approx(cents)
+
+
+def test_the_bill_is_split_at_midnight():
+    workload = workload_of(task(deadline=100, duration=3, cpu=0.5))
+    costs = daily_costs(Cloud(slot_seconds=1800), workload, schedule_of((0, 47)))
+    assert costs == pytest.approx([1.55125 / 2, 1.55125, 0])
 
 
 def test_rejected_tasks_cost_nothing_and_do_not_count_as_accepted():

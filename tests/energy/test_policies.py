@@ -44,9 +44,14 @@ def crowded(seed, tasks=70):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-def test_placements_and_cost_equal_the_reference(policy):
-    cloud = Cloud(threshold_kw=0.03)
-    workloads = [crowded(0), crowded(1, 220), crowded(2, 1)]
+@pytest.mark.parametrize(
+    "prices",
+    [{}, {"tariff": (5, -21.5, -9.25, 12, 3), "slot_seconds": 1200}],
+    ids=["default", "negative-short"],
+)
+def test_placements_and_cost_equal_the_reference(policy, prices):
+    cloud = Cloud(threshold_kw=0.03, **prices)
+    workloads = [crowded(0), crowded(1, 130 if prices else 220), crowded(2, 1)]
     workloads += [generate(np.random.default_rng(seed), 40) for seed in (3, 4)]
     schedules, _ = schedule_batch(resolve(policy), cloud, workloads)
     for workload, schedule in zip(workloads, schedules, strict=True):

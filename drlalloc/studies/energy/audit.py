@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from drlalloc.studies.energy.cloud import KW_PER_UNIT, SERVER, VM_TYPES, Cloud, server_power
+from drlalloc.studies.energy.cloud import SERVER, VM_TYPES, Cloud, server_power
 from drlalloc.studies.energy.workload import REJECTED, Floats, Ints, Schedule, Workload
 
 
@@ -43,9 +43,15 @@ def measure(cloud: Cloud, workload: Workload, schedule: Schedule) -> dict[str, f
         "cost": cost,
         "cost_per_task": cost / accepted if accepted else float("nan"),
         "rejected": (len(workload) - accepted) / len(workload),
-        "energy_kwh": float(power.sum()) * KW_PER_UNIT,
+        "energy_kwh": float(cloud.kilowatt_hours(power).sum()),
         "violations": float(sum(count_violations(cloud, workload, schedule).values())),
     }
+
+
+def daily_costs(cloud: Cloud, workload: Workload, schedule: Schedule) -> Floats:
+    """Cents for each day up to that of the last deadline."""
+    costs = cloud.slot_costs(total_power(workload, schedule))
+    return np.add.reduceat(costs, np.arange(0, len(costs), 24 * cloud.slots_per_hour))
 
 
 def _busy_server_slots(workload: Workload, schedule: Schedule) -> tuple[Ints, Floats, Floats]:

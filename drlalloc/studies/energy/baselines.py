@@ -7,25 +7,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drlalloc.studies.energy.cloud import KNEE, SERVER
-from drlalloc.studies.energy.layout import DELAYS
+from drlalloc.studies.energy.search import block, least_option, slot_costs
 from drlalloc.studies.energy.simulator import (
     Choice,
     Problem,
     State,
     Task,
-    cost_increase,
     earliest_starts,
     empty_state,
     has_room,
     place_tasks,
     release,
-    server_power,
     step,
     supports,
 )
 from drlalloc.studies.energy.workload import REJECTED
 
-# Costs closer than this many cents are tied; float32 noise must not decide between equal options.
+# Costs closer than this are tied; float32 noise must not decide between equal options.
 TIE = 1e-5
 FERPTS_PASSES = 5
 CONGESTION_WEIGHT = 0.2
@@ -110,38 +108,15 @@ def _next_feasible(problem: Problem, state: State, task: Task, turn: Array) -> C
 
 
 def _cheapest(problem: Problem, congestion: Array | None, state: State, task: Task) -> Choice:
-    servers, farm_size = problem.server_ids.size, problem.server_ids.shape[1]
-    earliest = jnp.repeat(earliest_starts(problem, state, task), farm_size)
-    supported = supports(task, problem.server_ids.ravel())
-    latest = task.deadline - task.duration
-
-    def option_costs(first_start: Array) -> Array:
-        """[DELAYS, servers], infinite where infeasible."""
-
+    def costs(first_start: Array, allowed: Array) -> Array:
         def add_slot(offset: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-            rows = partial(lax.dynamic_slice_in_dim, start_index=first_start + offset, slice_size=DELAYS)
-            cpu = rows(state.cpu)
-            extra = server_power(cpu + task.cpu) - server_power(cpu)
-            cost = cost_increase(
-                problem, rows(problem.time_of_use)[:, None], rows(state.power)[:, None], extra
-            )
-            cost = jnp.where(has_room(task, cpu, rows(state.memory)), cost, jnp.inf)
-            return sums[0] + cost, sums[1] if congestion is None else sums[1] + rows(congestion)
+            slot = first_start + offset
+            cost = slot_costs(problem, state, task, slot)
+            return sums[0] + cost, sums[1] if congestion is None else sums[1] + block(congestion, slot)
 
-        zeros = jnp.zeros((DELAYS, servers))
+        zeros = jnp.zeros(allowed.shape, jnp.float32)
         cost, history = lax.fori_loop(0, task.duration, add_slot, (zeros, zeros))
-        start = first_start + jnp.arange(DELAYS)[:, None]
-        allowed = supported & (start >= earliest) & (start <= latest)
-        return jnp.where(allowed, cost * (1 + CONGESTION_WEIGHT * history), jnp.inf)
+        # The sign keeps congestion a penalty where a negative price pays for power.
+        return jnp.where(allowed, cost * (1 + CONGESTION_WEIGHT * history * jnp.sign(cost)), jnp.inf)
 
-    def search_block(carry: tuple[Array, Array, Choice]) -> tuple[Array, Array, Choice]:
-        first_start, best_cost, best = carry
-        costs = option_costs(first_start).ravel()
-        least = costs.min()
-        option = jnp.where(costs <= least + TIE, jnp.arange(costs.size), costs.size).min()
-        found = least, Choice(option % servers, first_start + option // servers)
-        best_cost, best = jax.tree.map(partial(jnp.where, least < best_cost - TIE), found, (best_cost, best))
-        return first_start + DELAYS, best_cost, best
-
-    nothing = earliest.min(), jnp.float32(jnp.inf), Choice(jnp.int32(REJECTED), jnp.int32(0))
-    return lax.while_loop(lambda carry: carry[0] <= latest, search_block, nothing)[2]
+    return least_option(problem, state, task, costs, TIE)[1]

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 SERVER = 1_000_000
 VM_TYPES = 3
 MAX_PRICE = 1_000_000
+HOUR = 3600
+# A slot divides an hour, so that no price changes within one.
+SLOT_SECONDS = tuple(seconds for seconds in range(1, HOUR + 1) if HOUR % seconds == 0)
 
 # Power of one server, in units of 0.1 kW: static while it is on, linear up to the knee, quadratic above.
 STATIC_POWER = 1.0
@@ -27,10 +30,15 @@ class Cloud:
 
     servers: int = 20
     farms: int = 4
-    tariff: tuple[float, ...] = ONTARIO_TARIFF  # time-of-use price of each slot, repeated for ever
+    tariff: tuple[float, ...] = ONTARIO_TARIFF  # time-of-use price of each hour, repeated for ever
     low_rate: float = 5.91  # real-time price while the total power is under the threshold
     high_rate: float = 8.27
     threshold_kw: float = 0.05  # per server
+    slot_seconds: int = HOUR
+
+    @property
+    def slots_per_hour(self) -> int:
+        return HOUR // self.slot_seconds
 
     @property
     def farm_size(self) -> int:
@@ -42,13 +50,18 @@ class Cloud:
         return self.threshold_kw * self.servers / KW_PER_UNIT
 
     def time_of_use(self, slots: int) -> NDArray[np.float64]:
-        return np.resize(np.array(self.tariff, dtype=np.float64), slots)
+        hours = np.arange(slots) // self.slots_per_hour
+        return np.array(self.tariff, dtype=np.float64)[hours % len(self.tariff)]
+
+    def kilowatt_hours(self, power: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The energy of each slot, given its total power."""
+        return KW_PER_UNIT * power / self.slots_per_hour
 
     def slot_costs(self, power: NDArray[np.float64]) -> NDArray[np.float64]:
         """Cents for each slot from slot 0 on, given its total power."""
         # The margin keeps a sum that lands on the threshold from falling under it by rounding.
         real_time = np.where(power < self.threshold - 1e-9, self.low_rate, self.high_rate)
-        return KW_PER_UNIT * power * (self.time_of_use(len(power)) + real_time)
+        return self.kilowatt_hours(power) * (self.time_of_use(len(power)) + real_time)
 
 
 def server_power(utilisation: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,10 +1,11 @@
 """The two-stage policy: one Q-network picks a farm and a start time, another picks a server there."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from drlalloc.studies.energy.layout import DELAYS, HIDDEN_UNITS, STAGES
@@ -21,7 +22,7 @@ from drlalloc.studies.energy.simulator import (
 from drlalloc.studies.energy.workload import REJECTED
 
 # Flax parameters by stage.
-Params = dict[str, Any]
+Params = dict[str, optax.Params]
 
 
 class QNetwork(nn.Module):

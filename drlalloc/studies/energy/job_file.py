@@ -1,7 +1,6 @@
 """A user's DAG jobs: a table with one row per task."""
 
 import heapq
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from drlalloc.messages import InputError, note
-from drlalloc.studies.energy.cloud import VM_TYPES
+from drlalloc.studies.energy.cloud import HOUR, SLOT_SECONDS, VM_TYPES
 from drlalloc.studies.energy.workload import (
     ANY_VM_TYPE,
     MAX_HOURS,
@@ -26,6 +25,9 @@ from drlalloc.traces.table import Table, read_table
 
 REQUIRED = ("job", "task", "arrival", "deadline", "duration", "cpu", "memory")
 OPTIONAL = ("vm_type", "parents")
+# Ten seconds, written as 0.002778 hours, are not eleven.
+HOURS_PRECISION = 1e-6
+TOLERABLE_INFLATION = 1.1  # of the total duration, by rounding up to whole slots
 
 # For each row, the rows of its parents and the hours that their data takes between farms.
 Parents = list[dict[int, float]]
@@ -38,8 +40,8 @@ class JobFile:
     task_names: tuple[str, ...]
 
 
-def read_job_file(path: Path) -> JobFile:
-    table = read_table(path, REQUIRED)
+def read_job_file(path: Path, slot_seconds: int = HOUR) -> JobFile:
+    table = read_table(path, REQUIRED, optional=OPTIONAL)
     if len(table) > MAX_TASKS:
         raise InputError(f"{path} has {len(table):,} tasks, over the limit of {MAX_TASKS:,}. Split it.")
     _refuse_misnamed_columns(table)
@@ -59,9 +61,13 @@ def read_job_file(path: Path) -> JobFile:
     parents = _parents(table, job_names, task_names)
 
     order = _scheduling_order(table, parents, arrival, job)
-    edges = _edges(parents, order)
-    slots = np.ceil(arrival), np.floor(deadline), np.maximum(np.ceil(duration), 1)
-    first_slot, last_slot, slots_held = (column[order].astype(np.int64) for column in slots)
+    edges = _edges(parents, order, slot_seconds)
+    slots = (
+        _slots_up(arrival, slot_seconds),
+        -_slots_up(-deadline, slot_seconds),
+        _slots_held(duration, slot_seconds),
+    )
+    first_slot, last_slot, slots_held = (column[order] for column in slots)
     workload = Workload(
         job=np.cumsum(np.diff(job[order], prepend=job[order[0]]) != 0),
         arrival=first_slot,
@@ -74,17 +80,50 @@ def read_job_file(path: Path) -> JobFile:
     )
 
     table.note_unused(REQUIRED + OPTIONAL)
-    if rounded := int(np.not_equal(slots, (arrival, deadline, duration)).any(axis=0).sum()):
+    moved = np.abs(np.array(slots) * slot_seconds / HOUR - (arrival, deadline, duration)) > HOURS_PRECISION
+    if rounded := int(moved.any(axis=0).sum()):
         note(
-            f"{path.name}: a slot is an hour, so in {rounded} of {len(table)} rows the arrival or duration "
-            "is rounded up, or the deadline down."
+            f"{path.name}: a slot is {slot_seconds:,} seconds, so in {rounded} of {len(table)} rows the "
+            "arrival or duration is rounded up, or the deadline down."
         )
+    _note_inflation(path, duration, slot_seconds)
     if hopeless := len(set(workload.job[workload.arrival + workload.duration > workload.deadline])):
         note(
             f"{path.name}: {hopeless} of {len(numbers)} jobs cannot meet their deadline on idle servers, "
             "so every policy rejects them."
         )
     return JobFile(workload, *(tuple(names[row] for row in order) for names in (job_names, task_names)))
+
+
+def _slots_up(hours: Floats, slot_seconds: int) -> Ints:
+    slots: Ints = np.ceil((hours - HOURS_PRECISION) * HOUR / slot_seconds).astype(np.int64)
+    return slots
+
+
+def _slots_held(duration: Floats, slot_seconds: int) -> Ints:
+    return np.maximum(_slots_up(duration, slot_seconds), 1)
+
+
+def _note_inflation(path: Path, duration: Floats, slot_seconds: int) -> None:
+    def hours_held(seconds: int) -> float:
+        return float(_slots_held(duration, seconds).sum()) * seconds / HOUR
+
+    given, held = float(duration.sum()), hours_held(slot_seconds)
+    if held <= TOLERABLE_INFLATION * given:
+        return
+    shorter = (seconds for seconds in reversed(SLOT_SECONDS) if seconds < slot_seconds)
+    enough = next(
+        (seconds for seconds in shorter if hours_held(seconds) <= TOLERABLE_INFLATION * given), None
+    )
+    remedy = (
+        f"With slot_seconds={enough} they become {hours_held(enough):,.2f}."
+        if enough
+        else "Even slots of a second would add over a tenth; merge or drop the shortest tasks."
+    )
+    note(
+        f"{path.name}: rounding up to whole slots turns {given:,.2f} task-hours into {held:,.2f}, "
+        f"which overstates cost and rejections. {remedy}"
+    )
 
 
 def _refuse_misnamed_columns(table: Table) -> None:
@@ -104,7 +143,7 @@ def _names(table: Table, column: str) -> list[str]:
 def _hours(table: Table, column: str, empty: bool = False) -> Floats:
     hours = table.numbers(column, empty=empty)
     table.refuse(hours > MAX_HOURS, column, f"is over {MAX_HOURS:,}. Give hours, not seconds or timestamps.")
-    # A spreadsheet's 3.0000000000000004 is not a fourth hour.
+    # A spreadsheet's 3.0000000000000004 is the 3 of the job's other rows.
     return hours.round(9)
 
 
@@ -183,7 +222,8 @@ def _scheduling_order(table: Table, parents: Parents, arrival: Floats, job: Ints
     return order
 
 
-def _edges(parents: Parents, order: list[int]) -> Edges:
+def _edges(parents: Parents, order: list[int], slot_seconds: int) -> Edges:
     index = {row: position for position, row in enumerate(order)}
-    edges = [(index[p], index[row], math.ceil(hours)) for row in order for p, hours in parents[row].items()]
-    return Edges(*np.array(edges, dtype=np.int64).reshape(-1, 3).T)
+    edges = [(index[p], index[row], hours) for row in order for p, hours in parents[row].items()]
+    parent, child, hours = np.array(edges, dtype=np.float64).reshape(-1, 3).T
+    return Edges(parent.astype(np.int64), child.astype(np.int64), _slots_up(hours, slot_seconds))

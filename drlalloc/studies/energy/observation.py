@@ -126,7 +126,7 @@ def _job_share_elsewhere(problem: Problem, state: State, task: Task) -> Array:
 
 
 def _relative_price(problem: Problem, time_of_use: Array) -> Array:
-    return time_of_use / jnp.maximum(problem.mean_time_of_use, 1e-9) - 1
+    return time_of_use / jnp.maximum(problem.typical_price, 1e-9) - 1
 
 
 def _relative_power(problem: Problem, power: Array) -> Array:

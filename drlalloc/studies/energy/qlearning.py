@@ -1,7 +1,7 @@
 """One episode of deep Q-learning for both stages, as a single compiled function."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,14 @@ from drlalloc.studies.energy.replay import Batch, Replay, empty_replay, end_epis
 from drlalloc.studies.energy.simulator import Problem, State, empty_state, step
 from drlalloc.studies.energy.workload import REJECTED
 
-REJECTION_PENALTY = 20.0  # cents for each task of a rejected job
+REJECTION_PENALTY = 20.0  # for each task of a rejected job, in the unit of `State.cost`
 REWARD_SCALE = 10.0
 BATCH_SIZE = 64
 STEPS_PER_UPDATE = 4
 STEPS_PER_TARGET_COPY = 500
 
 
-class Rule(NamedTuple):
+class UpdateRule(NamedTuple):
     optimizer: str
     learning_rate: float
     discount: float
@@ -34,13 +34,13 @@ class Rule(NamedTuple):
 class Agent(NamedTuple):
     params: Params
     target: Params
-    optimizer: Any
+    optimizer: optax.OptState
     replay: Replay
     updates: Array
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def new_agent(rule: Rule, cloud: Cloud, key: Array) -> Agent:
+def new_agent(rule: UpdateRule, cloud: Cloud, key: Array) -> Agent:
     params = init_params(key)
     replay = empty_replay(REPLAY_CAPACITY, option_shapes(cloud))
     return Agent(params, params, rule.transformation().init(params), replay, jnp.int32(0))
@@ -64,7 +64,7 @@ def td_loss(params: Params, target: Params, batch: Batch, discount: float) -> Ar
 
 @partial(jax.jit, static_argnums=0)
 def train_episode(
-    rule: Rule, agent: Agent, problem: Problem, epsilon: Array, key: Array
+    rule: UpdateRule, agent: Agent, problem: Problem, epsilon: Array, key: Array
 ) -> tuple[Agent, Array]:
     """Schedule one workload ε-greedily while learning. Also returns the mean loss."""
     explore_key, sample_key = jax.random.split(key)

@@ -11,7 +11,7 @@ from drlalloc.experiment.study import Context
 from drlalloc.files import sha256_of
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError, note, suggestion
-from drlalloc.studies.energy.cloud import ONTARIO_TARIFF, Cloud
+from drlalloc.studies.energy.cloud import HOUR, ONTARIO_TARIFF, Cloud
 from drlalloc.studies.energy.job_file import JobFile, read_job_file
 from drlalloc.studies.energy.settings import EnergySettings, TrainOn
 from drlalloc.studies.energy.tariff_file import read_tariff
@@ -45,11 +45,13 @@ class Scenario:
 
     @property
     def size(self) -> dict[str, int | None]:
+        slots = {"slot_seconds": self.cloud.slot_seconds} if self.cloud.slot_seconds != HOUR else {}
         return {
             "servers": self.cloud.servers,
             "farms": self.cloud.farms,
             "tasks": self.tasks,
             "days": self.days,
+            **slots,
         }
 
     def resized(self, size: TrainOn) -> "Scenario":
@@ -86,10 +88,12 @@ def read_inputs(settings: EnergySettings, context: Context) -> Inputs:
         path = _existing_file("workload", name, list(WORKLOADS))
         if unused := sorted({"tasks", "days"} & settings.model_fields_set):
             raise InputError(f"{path.name} is replayed whole. Remove the setting {' and '.join(unused)}.")
-        jobs, hashes[f"jobs {path.name}"] = read_job_file(path), sha256_of(path)
+        jobs, hashes[f"jobs {path.name}"] = read_job_file(path, settings.slot_seconds), sha256_of(path)
+        clouds = [replace(cloud, slot_seconds=settings.slot_seconds) for cloud in clouds]
         replays = [Scenario(cloud, len(jobs.workload), None, job_file=jobs) for cloud in clouds]
         return Inputs(path.name, list(map(_checked, replays)), hashes)
 
+    settings.note_unused("slot_seconds", when="on generated jobs, whose times are whole hours")
     demands = None
     if name == "google" and google.available(context.traces):
         demands = _google_demands(context.traces)
@@ -139,12 +143,12 @@ def _checked(scenario: Scenario) -> Scenario:
             f"{servers} servers do not make {farms} equal farms. Set farms to a divisor of servers."
         )
     if scenario.job_file:
-        hours = int(scenario.job_file.workload.job_deadline.max())
+        slots = int(scenario.job_file.workload.job_deadline.max())
     else:
-        hours = 24 * (scenario.days or 1) + MAX_JOB_SPAN
-    if hours * servers > MAX_SERVER_SLOTS:
+        slots = 24 * (scenario.days or 1) + MAX_JOB_SPAN
+    if slots * servers > MAX_SERVER_SLOTS:
         raise InputError(
-            f"{servers:,} servers over {hours:,} hours are more than {MAX_SERVER_SLOTS:,} server-hours, "
-            "the limit. Use fewer servers or a shorter period."
+            f"{servers:,} servers over {slots:,} slots are more than {MAX_SERVER_SLOTS:,} server-slots, "
+            "the limit. Use fewer servers, a shorter period or longer slots."
         )
     return scenario

@@ -1,11 +1,12 @@
 """The settings of the energy study."""
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from drlalloc.experiment.settings import Count, Counts, Positive, Section, Settings
-from drlalloc.studies.energy.cloud import MAX_PRICE, Cloud
+from drlalloc.studies.energy.cloud import HOUR, MAX_PRICE, SLOT_SECONDS, Cloud
 
 Price = Annotated[float, Field(ge=0, le=MAX_PRICE)]
 Days = Annotated[int, Field(ge=1, le=366)]
@@ -37,14 +38,23 @@ class TrainOn(Section):
 
 class EnergySettings(Settings):
     path_keys: ClassVar[tuple[str, ...]] = (*Settings.path_keys, "workload", "tariff")
+    before: ClassVar[Mapping[str, object]] = {"slot_seconds": HOUR}
 
     workload: str = "synthetic"
     servers: Counts = (Cloud.servers,)
     farms: Count = Cloud.farms
     tasks: Counts = (600,)
     days: Days = 1  # over which the jobs arrive
+    slot_seconds: int = HOUR  # for a job file
     tariff: str = "ontario"
     real_time: RealTimePrice = RealTimePrice()
     iterations: Count = 150  # training episodes
     dqn: Learning = Learning()
     train_on: TrainOn = TrainOn()
+
+    @field_validator("slot_seconds")
+    @classmethod
+    def _divides_an_hour(cls, seconds: int) -> int:
+        if seconds not in SLOT_SECONDS:
+            raise ValueError("give a divisor of 3600, such as 1, 10, 60 or 900")
+        return seconds

@@ -4,12 +4,13 @@ Loops run over a task's own parents and slots, so neither long tasks nor wide DA
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from drlalloc.studies.energy.cloud import (
     KNEE,
@@ -52,10 +53,11 @@ class Problem(NamedTuple):
     transfer: Array  # [edges]
     server_ids: Array  # [farms, farm_size]
     time_of_use: Array  # [slots]
-    mean_time_of_use: Array
+    typical_price: Array  # the mean size of a time-of-use price, which may be negative
     low_rate: Array
     high_rate: Array
     threshold: Array
+    slot_hours: Array
 
     def task(self, index: Array) -> Task:
         return Task(*(column[index] for column in self.tasks))
@@ -67,7 +69,7 @@ class State(NamedTuple):
     power: Array  # [slots] of all servers
     server: Array  # [tasks], REJECTED until placed
     start: Array  # [tasks]
-    cost: Array  # cents so far; guides policies only, as results are priced by the audit
+    cost: Array  # so far, as in `cost_increase`; guides policies only, as results are priced by the audit
     next_task: Array
 
 
@@ -83,7 +85,7 @@ def stack_problems(cloud: Cloud, workloads: Sequence[Workload]) -> Problem:
     last_read = max(int(w.job_deadline.max()) for w in workloads) + DELAYS
     slots = -(-last_read // SLOT_PADDING) * SLOT_PADDING
 
-    def padded(values: Ints) -> Any:
+    def padded(values: Ints) -> NDArray[np.int32]:
         return np.pad(values.clip(-(2**30), 2**30), (0, length - len(values))).astype(np.int32)
 
     def problem(w: Workload) -> Problem:
@@ -93,17 +95,17 @@ def stack_problems(cloud: Cloud, workloads: Sequence[Workload]) -> Problem:
             *(np.searchsorted(w.job, w.job, side) for side in ("left", "right")),
             *(np.searchsorted(w.edges.child, index, side) for side in ("left", "right")),
         )
-        prices = (np.mean(cloud.tariff), cloud.low_rate, cloud.high_rate, cloud.threshold)
-        fields: tuple[Any, ...] = (
+        prices = (np.abs(cloud.tariff).mean(), cloud.low_rate, cloud.high_rate, cloud.threshold)
+        fields = (
             Task._make(map(padded, columns)),
             np.int32(len(w)),
             padded(w.edges.parent),
             padded(w.edges.transfer),
             np.arange(cloud.servers, dtype=np.int32).reshape(cloud.farms, -1),
             cloud.time_of_use(slots).astype(np.float32),
-            *np.array(prices, np.float32),
+            *np.array([*prices, 1 / cloud.slots_per_hour], np.float32),
         )
-        return Problem(*fields)
+        return Problem._make(fields)
 
     stacked: Problem = jax.tree.map(lambda *runs: np.stack(runs), *map(problem, workloads))
     return stacked
@@ -123,7 +125,10 @@ def server_power(cpu: Array) -> Array:
 
 
 def cost_increase(problem: Problem, time_of_use: Array, power: Array, extra_power: Array) -> Array:
-    """Cents added to one slot. Not a difference of two bills, which float32 would blur in a large cloud."""
+    """Cents an hour added during one slot, so that ties and rewards keep their scale in short slots.
+
+    It is not a difference of two bills, which float32 would blur in a large cloud.
+    """
     before, after = (
         jnp.where(total < problem.threshold, problem.low_rate, problem.high_rate)
         for total in (power, power + extra_power)

@@ -1,24 +1,30 @@
 """The energy study's entry point: what to train and what to evaluate."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained
-from drlalloc.messages import InputError, note, suggestion
+from drlalloc.experiment.resolver import BuiltIn, Catalogue, NamedPolicy, PolicyFolder
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained, resolve
+from drlalloc.experiment.user_code import PlannedCode, UserCode
+from drlalloc.messages import InputError, note
 from drlalloc.report.page import Report
 from drlalloc.report.results import Results
+from drlalloc.studies.energy.cloud import HOUR, Cloud
 from drlalloc.studies.energy.format1 import FORMAT1, jobs_digest
 from drlalloc.studies.energy.layout import fits_network, replay_bytes
 from drlalloc.studies.energy.scenario import WORKLOADS, Inputs, Scenario, read_inputs
 from drlalloc.studies.energy.settings import EnergySettings, Learning
 
-BASELINES = {
+POLICIES = {
+    "dqn": "two-stage deep Q-network",
     "round-robin": "the next feasible server in circular order",
     "greedy": "the feasible server and start time that add the least cost",
     "ferpts-style": "our stand-in for FERPTS: Greedy, then five congestion-aware passes",
 }
+CATALOGUE = Catalogue("energy", POLICIES, learned=("dqn",))
 MAX_REPLAY_BYTES = 150_000_000
 EVALUATE = Task("energy.evaluate", f"{__package__}.evaluation:evaluate")
 
@@ -34,16 +40,15 @@ class Training:
 @dataclass(frozen=True)
 class Evaluation:
     scenario: Scenario
-    baseline: str | None  # None runs the cell's fit
+    rule: str | PlannedCode | None  # a baseline or a user's function; None runs the cell's fit
     seed: int
-    runs: int
     placements: bool
 
 
 class EnergyStudy(Study[EnergySettings]):
     name = "energy"
     summary = "Schedule DAG jobs on server farms at the least electricity cost (DRL-Cloud)"
-    policies: ClassVar[dict[str, str]] = {"dqn": "two-stage deep Q-network", **BASELINES}
+    policies: ClassVar[dict[str, str]] = POLICIES
     workloads: ClassVar[dict[str, str]] = WORKLOADS
     settings = EnergySettings
     format1 = FORMAT1
@@ -56,46 +61,62 @@ class EnergyStudy(Study[EnergySettings]):
 
     def plan(self, settings: EnergySettings, context: Context) -> Plan:
         inputs = read_inputs(settings, context)
-        policies = settings.chosen_policies(tuple(self.policies))
-        _note_unused(settings, context, inputs, trains="dqn" in policies and settings.train_seeds > 0)
+        names = settings.chosen_policies(tuple(POLICIES))
+        if not (settings.train_seeds and "dqn" in names) and not context.quick:
+            settings.note_unused(
+                "iterations", "dqn", "train_on", when="unless train_seeds is set to train dqn"
+            )
+        if inputs.scenarios[0].job_file and settings.runs > 1:
+            settings.note_unused("runs", when="with a job file, which is replayed once and has no intervals")
+        policies = [CATALOGUE.resolve(name, context.functions) for name in names]
         cells = []
         for scenario in inputs.scenarios:
             runs = 1 if scenario.job_file else settings.runs
             for policy in policies:
-                baseline = policy if policy in BASELINES else None
-                args = Evaluation(scenario, baseline, settings.seed, runs, settings.placements)
-                for train_seed, fits in self._fits(policy, settings, inputs, scenario).items():
-                    keys = {"policy": policy, "train_seed": train_seed, "workload": inputs.workload}
-                    cells.append(Cell(keys | scenario.size, EVALUATE, args, fits))
+                args = Evaluation(scenario, _rule(policy, scenario), settings.seed, settings.placements)
+                for train_seed, weights in _weights(policy, settings, inputs, scenario).items():
+                    keys = {"policy": policy.label, "train_seed": train_seed, "workload": inputs.workload}
+                    fits = {"policy": weights} if weights else {}
+                    cells.append(Cell(keys | scenario.size, EVALUATE, args, fits, runs))
         return Plan(cells, inputs.hashes)
 
     def report(self, results: Results) -> Report:
         from drlalloc.studies.energy.report import build_report
 
-        return build_report(results, tuple(self.policies))
+        return build_report(results, tuple(POLICIES))
 
-    def _fits(
-        self, policy: str, settings: EnergySettings, inputs: Inputs, scenario: Scenario
-    ) -> dict[int | None, dict[str, Fit | Trained]]:
-        """The fits of each of a policy's cells, by training seed."""
-        if policy in BASELINES:
-            return {None: {}}
-        weights: dict[int | None, Fit | Trained]
-        if policy == "dqn" and settings.train_seeds:
-            weights = {seed: _fit(settings, inputs, scenario, seed) for seed in range(settings.train_seeds)}
-        elif policy == "dqn":
-            name = "energy-dqn-google" if inputs.workload == "google" else "energy-dqn"
-            weights = {None: shipped_policy(name, self.name)}
-        elif Path(policy).is_dir():
-            weights = {None: load_policy(Path(policy), self.name)}
-        else:
-            raise InputError(
-                f"The policy '{policy}' is neither built in nor a folder from `drlalloc train energy`. "
-                f"{suggestion(policy, self.policies)}"
-            )
-        for fit in weights.values():
-            _vet(policy, fit, scenario)
-        return {seed: {"policy": fit} for seed, fit in weights.items()}
+
+def _rule(policy: NamedPolicy, scenario: Scenario) -> str | PlannedCode | None:
+    if isinstance(policy, UserCode):
+        plan_function = resolve(f"{__package__}.user_function:plan_function")
+        planned: PlannedCode = plan_function(policy, scenario.cloud.servers)
+        return planned
+    return policy.name if isinstance(policy, BuiltIn) and not policy.learned else None
+
+
+def _weights(
+    policy: NamedPolicy, settings: EnergySettings, inputs: Inputs, scenario: Scenario
+) -> Mapping[int | None, Fit | Trained | None]:
+    """For each of a policy's cells, by training seed."""
+    weights: Mapping[int | None, Fit | Trained]
+    if isinstance(policy, PolicyFolder):
+        weights = {None: policy.trained}
+    elif not (isinstance(policy, BuiltIn) and policy.learned):
+        return {None: None}
+    elif policy.untrained:
+        return policy.weights(settings.train_seeds, partial(_starting_point, settings.seed), "")
+    else:
+        shipped = "energy-dqn-google" if inputs.workload == "google" else "energy-dqn"
+        weights = policy.weights(settings.train_seeds, partial(_fit, settings, inputs, scenario), shipped)
+    for fit in weights.values():
+        _vet(policy.label, fit, scenario)
+    return weights
+
+
+def _starting_point(seed: int, train_seed: int) -> Fit:
+    """Starting weights depend on the seeds alone, so a control needs no replay for a large cloud."""
+    default = Scenario(Cloud(), tasks=1, days=1)
+    return _fit(EnergySettings(seed=seed), Inputs("synthetic", [default], {}), default, train_seed)
 
 
 def _fit(settings: EnergySettings, inputs: Inputs, evaluated: Scenario, train_seed: int) -> Fit:
@@ -129,19 +150,10 @@ def _vet(policy: str, fit: Fit | Trained, scenario: Scenario) -> None:
         raise InputError(f"The weights of {policy} are not those of this study's networks. Train it again.")
     workload, tasks, servers, tariff = map(fit.info.get, ("workload", "tasks", "servers", "tariff"))
     note(f"{policy} was trained on {workload} ({tasks} tasks, {servers} servers, tariff {tariff}).")
+    if (trained_slot := fit.info.get("slot_seconds", HOUR)) != scenario.cloud.slot_seconds:
+        note(f"{policy} was trained with slots of {trained_slot} seconds, not {scenario.cloud.slot_seconds}.")
     if scenario.job_file and fit.info.get("jobs") == _jobs_digest(scenario):
         note(f"{policy} is evaluated on its own training jobs, which may flatter it.")
-
-
-def _note_unused(settings: EnergySettings, context: Context, inputs: Inputs, trains: bool) -> None:
-    given = settings.model_fields_set
-    if inputs.scenarios[0].job_file and "runs" in given and settings.runs > 1:
-        note("A job file is replayed once, so runs has no effect and there are no intervals.")
-    unused = sorted(given & {"iterations", "dqn", "train_on"})
-    if unused and not trains and not context.quick:
-        note(
-            f"Nothing is trained here, so {' and '.join(unused)} has no effect. Set train_seeds to train dqn."
-        )
 
 
 STUDY = EnergyStudy()

@@ -25,8 +25,8 @@ def read_tariff(path: Path) -> tuple[float, ...]:
         "hour",
         f"is no whole hour from 0 to {MAX_HOURS - 1:,}. Write when the price starts, as 7 or 07:00.",
     )
-    price = table.numbers("price")
-    table.refuse(price > MAX_PRICE, "price", f"is over {MAX_PRICE:,}. Give cents per kWh.")
+    price = table.numbers("price", negative=True)
+    table.refuse(np.abs(price) > MAX_PRICE, "price", f"is beyond ±{MAX_PRICE:,}. Give cents per kWh.")
     starts, rows = np.unique(hour, return_index=True)
     table.refuse(~np.isin(np.arange(len(hour)), rows), "hour", "is listed twice. Give each hour one price.")
     if starts[0] != 0:
@@ -36,6 +36,6 @@ def read_tariff(path: Path) -> tuple[float, ...]:
     table.note_unused(COLUMNS)
     if days > 1:
         note(f"{path.name} goes past hour 23, so it repeats every {days} days, not daily.")
-    if 0 < price.max() < 1:
+    if 0 < np.abs(price).max() < 1:
         note(f"{path.name}: every price is under 1. Prices are read as cents per kWh, like real_time's.")
     return tuple(np.repeat(price[rows], np.diff(starts, append=24 * days).astype(int)).tolist())
