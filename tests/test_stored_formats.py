@@ -1,5 +1,7 @@
 """What a release stored must open in every later one. The samples are never regenerated."""
 
+import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -7,6 +9,9 @@ import pandas as pd
 import pytest
 
 import drlalloc
+from drlalloc.experiment import runner
+
+FORMAT_2 = Path(__file__).parent / "samples" / "format-2"
 
 
 @pytest.fixture
@@ -47,3 +52,17 @@ def test_a_format_1_checkpoint_is_continued(stored):
     after = drlalloc.load_policy("policy-1").curve
     assert len(after) == 3
     pd.testing.assert_frame_equal(after[:2], before)
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in FORMAT_2.glob("*/manifest.json")))
+def test_a_format_2_folder_needs_no_work_again(toy, monkeypatch, name):
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
+    tables = list(Path(name).glob("*.csv"))
+    for path in tables:
+        path.unlink()
+    for task in ("run_cell", "train_slice"):
+        monkeypatch.setattr(runner, task, lambda *_: pytest.fail("stored work was not recognised"))
+    toy(*shlex.split(json.loads(Path(name, "manifest.json").read_text())["command"])[1:])
+    for path in tables:
+        then = pd.read_csv(FORMAT_2 / path)
+        pd.testing.assert_frame_equal(pd.read_csv(path)[then.columns], then)

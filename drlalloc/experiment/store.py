@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, StrictInt, ValidationError
 
 from drlalloc.experiment.cell_file import StoredCell, read_cell, write_cell
 from drlalloc.experiment.identity import Identity
@@ -23,6 +24,17 @@ CHECKPOINT = "checkpoint.safetensors"
 _LOCK = ".lock"
 
 Manifest = Mapping[str, Any]
+
+
+class _Layout(BaseModel):
+    """What resuming needs of a manifest."""
+
+    format: StrictInt
+    settings: dict[str, dict[str, object]]
+    versions: dict[str, str]
+    given: dict[str, list[str]] = {}
+    data: dict[str, str] = {}
+    fits: dict[str, tuple[str, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -100,14 +112,8 @@ def cell_path(folder: Path, name: str) -> Path:
 
 def read_contents(path: Path, manifest: Manifest) -> Contents:
     cells = {file.stem: read_cell(file) for file in sorted(path.glob("cells/*.json"))}
-    try:
-        fits = {
-            name: Identity(*identity)
-            for name, identity in manifest["fits"].items()
-            if (path / "fits" / name / CHECKPOINT).exists()
-        }
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{path / MANIFEST} is damaged. Restore it, or choose another --out.") from None
+    begun = {file.parent.name for file in path.glob(f"fits/*/{CHECKPOINT}")}
+    fits = {name: Identity(*identity) for name, identity in manifest.get("fits", {}).items() if name in begun}
     return Contents({name: cell for name, cell in cells.items() if cell}, fits)
 
 
@@ -122,10 +128,12 @@ def read_manifest(path: Path) -> Manifest | None:
             raise InputError(f"{path} already holds other files. Choose a new or empty folder for --out.")
         return None
     manifest = read_versioned(path / MANIFEST, FORMAT)
-    parts = manifest.get("settings")
-    tables = [manifest.get("versions"), *(parts.values() if isinstance(parts, dict) else [None])]
-    if not all(isinstance(table, dict) for table in tables):
-        raise InputError(f"{path / MANIFEST} is damaged or was not written by drlalloc. Use another folder.")
+    try:
+        _Layout.model_validate(manifest)
+    except ValidationError:
+        raise InputError(
+            f"{path / MANIFEST} is damaged or was not written by drlalloc. Restore it, or choose another --out."
+        ) from None
     return manifest
 
 

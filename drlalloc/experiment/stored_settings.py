@@ -24,7 +24,7 @@ def resumed(experiment: Experiment, context: Context, stored: Manifest | None, p
     parts = dict(experiment.parts)
     if experiment.whole_built_in and stored.get("whole_built_in", "--part" not in str(stored.get("command"))):
         parts = {part: parts.get(part) or experiment.study.settings() for part in stored["settings"]}
-    taken: dict[str, object] = {}
+    taken: dict[str, object] = {} if parts.keys() == experiment.parts.keys() else {"parts": list(parts)}
     for part in parts.keys() & stored["settings"].keys():
         settings = parts[part]
         given = {*settings.given, *stored.get("given", {}).get(part, ())}

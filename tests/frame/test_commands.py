@@ -132,6 +132,14 @@ def test_damaged_and_newer_folders(toy, name, damage, cause):
     assert cause in toy(*words, status=2).stderr
 
 
+@pytest.mark.parametrize("field", ["settings", "versions", "given", "data", "fits"])
+def test_a_damaged_manifest_is_not_resumed(toy, field):
+    toy(*SWEEP, "s", "--policy", "zero")
+    manifest = json.loads(Path("s/manifest.json").read_text())
+    Path("s/manifest.json").write_text(json.dumps(manifest | {field: {"": 3}}))
+    assert "damaged" in toy(*SWEEP, "s", "--policy", "zero", status=2).stderr
+
+
 def test_a_workers_note_is_shown_once_and_kept_in_the_report(toy):
     assert toy(*SWEEP, "s", "--set", "noise=9").stderr.count("a lot of noise") == 1
     toy("plot", "s")

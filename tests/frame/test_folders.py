@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock, Timeout
 
-from drlalloc.experiment import runner, tasks
+from drlalloc.experiment import bundled, runner, tasks
 from drlalloc.experiment.identity import Digests, added, renamed
 from drlalloc.experiment.settings import Section
 from drlalloc.experiment.study import Cell, Task
@@ -106,6 +106,17 @@ def test_a_folder_goes_on_under_the_defaults_it_was_started_with(toy, ran, monke
     assert "rate was 1" in toy(*SWEEP, "s", "--set", "rate=0.5", status=2).stderr
     toy("train", "toy.toml", "--out", "p", "--iterations", 40)
     assert Path("p/weights.safetensors").read_bytes() == Path("whole/weights.safetensors").read_bytes()
+
+
+def test_a_built_in_experiment_goes_on_as_it_was_when_the_folder_was_started(toy, ran, monkeypatch):
+    monkeypatch.setattr(bundled, "EXPERIMENTS", Path.cwd())
+    words = ["sweep", "toy", "--workers", 1, "--out"]
+    Path("toy.toml").write_text('study = "toy"\ntrain_seeds = 1\n[parts.a]\nrate = 0.5')
+    toy(*words, "s")
+    Path("toy.toml").write_text('study = "toy"\ntrain_seeds = 5\n[parts.a]\nrate = 0.9\n[parts.b]')
+    ran.clear()
+    assert 'parts = ["a"], rate = 0.5, train_seeds = 1' in toy(*words, "s").stderr
+    assert ran == []
 
 
 def test_a_setting_given_then_and_left_out_now_is_refused(toy):
