@@ -14,6 +14,7 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
+from matplotlib.typing import LineStyleType
 from numpy.typing import NDArray
 
 from drlalloc.report.comparison import UNTRAINED, is_control
@@ -27,7 +28,9 @@ _COLOURS = (
     "#332288", "#F4A582", "#00CED1", "#E6D200",
 )  # fmt: skip
 _MARKERS = "osD^vP<>Xph*d"
-_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1.2, 1.5)))
+_DASHES: tuple[LineStyleType, ...] = (
+    "-", (0, (5, 1.5)), (0, (5, 1.5, 1.2, 1.5)), (0, (2.5, 1.5)), (0, (9, 2)), (0, (1.2, 1.2)), (0, (4, 1, 1, 1, 1, 1)),
+)  # fmt: skip
 _TOUCHING = 0.02  # lines this close, as a share of the range drawn, would hide each other
 
 STYLE: Any = {
@@ -64,10 +67,18 @@ class Palette:
         if policy.endswith(UNTRAINED):
             trained = self[policy.removesuffix(UNTRAINED)]
             return {"color": to_hex(tuple(0.45 * np.array(to_rgb(trained["color"])) + 0.55)), "marker": "x"}
+        index = self._index(policy)
+        return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+    def dashes(self, policy: str) -> LineStyleType:
+        if policy.endswith(UNTRAINED):
+            return ":"
+        return _DASHES[self._index(policy) % len(_DASHES)]
+
+    def _index(self, policy: str) -> int:
         if policy not in self._order:
             self._order.append(policy)
-        index = self._order.index(policy)
-        return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+        return self._order.index(policy)
 
 
 def panels(count: int = 1, columns: int = 3, height: float = 3.6) -> tuple[Figure, list[Axes]]:
@@ -88,22 +99,39 @@ def leading(
     return [name for name in means.index if name in chosen]
 
 
-def draw_lines(axes: Axes, summary: pd.DataFrame, x: str, palette: Palette, factor: float = 1.0) -> None:
+def draw_lines(
+    axes: Axes,
+    summary: pd.DataFrame,
+    x: str,
+    palette: Palette,
+    factor: float = 1.0,
+    side_by_side: bool = False,
+) -> None:
     """A line per policy through summary rows, with the intervals as error bars.
 
-    Where lines would hide each other, they get dashes of their own and their points stand side by side.
+    Dashes and hollow markers let one line show through another. `side_by_side` parts the error bars too, which
+    suits only flat lines: a steep one moved sideways looks higher or lower than it is.
     """
     groups = summary.groupby("policy", sort=False)
-    crowded = _overlap(summary, x)
     points = np.sort(summary[x].unique()).astype(float)
     for index, (policy, rows) in enumerate(groups):
-        rows, style = rows.sort_values(x), palette[policy]
+        rows = rows.sort_values(x)
         places = rows[x].to_numpy(float)
-        if crowded:
+        if side_by_side:
             step = min(0.04, 0.3 / len(groups)) * _spacing(points)[np.searchsorted(points, places)]
             places = places + step * (index - (len(groups) - 1) / 2)
-            style |= {"linestyle": _DASHES[index % len(_DASHES)]}
-        axes.errorbar(places, rows["mean"] * factor, _error(rows, factor), capsize=2, label=policy, **style)
+        axes.errorbar(
+            places,
+            rows["mean"] * factor,
+            _error(rows, factor),
+            capsize=2,
+            elinewidth=0.8,
+            label=policy,
+            linestyle=palette.dashes(policy),
+            markersize=5,
+            markerfacecolor="none",
+            **palette[policy],
+        )
 
 
 def draw_bars(axes: Axes, summary: pd.DataFrame, palette: Palette, factor: float = 1.0) -> None:
@@ -151,7 +179,7 @@ def draw_differences(
     colour = palette[baseline]["color"]
     if x is not None:
         axes.axhline(0, color=colour, linewidth=1.3, label=baseline, zorder=1)
-        draw_lines(axes, rows, x, palette, factor)
+        draw_lines(axes, rows, x, palette, factor, side_by_side=True)
         return
     axes.axvline(0, color=colour, linewidth=1.3, zorder=1)
     errors = _error(rows, factor)
@@ -191,8 +219,7 @@ def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
             if not label.startswith(("_child", "_nolegend_", "_container")):
                 handles.setdefault(label, artist)
     if handles:
-        fitting = int(figure.get_figwidth() / (0.7 + 0.07 * min(48, max(map(len, handles)))))
-        columns = max(1, min(len(handles), fitting))
+        columns = _legend_columns(list(handles), figure.get_figwidth())
         figure.set_figheight(figure.get_figheight() + 0.18 * max(0, -(-len(handles) // columns) - 2))
         legend = figure.legend(
             handles.values(), ["."] * len(handles), loc="outside lower center", ncols=columns
@@ -201,13 +228,19 @@ def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
             text.set_text(label)
 
 
+def _legend_columns(labels: Sequence[str], inches: float) -> int:
+    widths = np.array([0.65 + 0.072 * min(48, len(label)) for label in labels])
+    counts = range(len(labels), 0, -1)
+    return next((n for n in counts if sum(column.max() for column in np.array_split(widths, n)) <= inches), 1)
+
+
 def _error(rows: pd.DataFrame, factor: float) -> NDArray[np.float64]:
     """Below and above the mean. An unknown or unbounded side is not drawn."""
     sides = np.array([rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"]], float) * abs(factor)
     return np.nan_to_num(sides, nan=0, posinf=0).clip(min=0)
 
 
-def _overlap(summary: pd.DataFrame, x: str) -> bool:
+def lines_overlap(summary: pd.DataFrame, x: str) -> bool:
     """Do two lines touch at half of their points or more?"""
     wide = summary.pivot_table("mean", x, "policy")
     near = _TOUCHING * (summary["mean"].max() - summary["mean"].min())

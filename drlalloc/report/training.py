@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from drlalloc.learn.level import trend
 from drlalloc.report.comparison import control_of, is_control
-from drlalloc.report.figures import Palette, plain_number
+from drlalloc.report.figures import MOST_POLICIES, Palette, plain_number
 
 
 @dataclass(frozen=True)
@@ -59,15 +60,23 @@ def draw_training(
     references: Mapping[str, float] | None = None,
     untrained: Mapping[str, float] | None = None,
     label: Callable[[str], str] = str,
+    best: Callable[[float], float] | None = None,
 ) -> None:
     """The mean of the training seeds as a line, and their range as a band. A seed that stopped keeps its value.
 
     `references` are other policies' levels, drawn dashed. A policy's untrained level is dotted. It comes from
-    `untrained`, else from its control's rows, else from a check at iteration 0 or 1.
+    `untrained`, else from its control's rows, else from a check at iteration 0 or 1. With `best`, which scores a
+    last value, only the six curves that score highest are drawn.
     """
     drawn: Counter[str] = Counter()
     starts = set()
-    for curve in curves_of(table, value, by):
+    curves = list(curves_of(table, value, by))
+    if best is not None:
+        scores = pd.Series(
+            [best(fmean(seed[value].iloc[-1] for seed in curve.seeds)) for curve in curves], dtype=float
+        )
+        curves = [curves[at] for at in sorted(scores.nlargest(MOST_POLICIES).index)]
+    for curve in curves:
         wide = pd.concat([seed.set_index(x)[value] for seed in curve.seeds], axis=1).sort_index()
         wide = factor * wide.ffill().rolling(smoothing, min_periods=1).mean()
         colour = palette[curve.name(label) if drawn[curve.policy] else label(curve.policy)]["color"]

@@ -76,7 +76,7 @@ def test_plot_needs_no_jax_and_keeps_names_as_text(own):
     assert Path("s/summary.csv").read_text().splitlines()[1].startswith("'=")
     answers = pd.read_csv("s/tables/planner.csv").query("policy == 'first-fit'")["answer"]
     assert answers.tolist() == [0.1, 1, 2, 3]
-    assert {f"s/figures/{name}.pdf" for name in ("fig5_mu", "fig6_mrbi", "fig7_blocking_paired")} <= {
+    assert {f"s/figures/{name}.pdf" for name in ("mu", "mrbi", "blocking_paired")} <= {
         str(path) for path in Path("s/figures").iterdir()
     }
 

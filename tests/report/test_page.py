@@ -2,7 +2,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from drlalloc.messages import collect_notes
 from drlalloc.report import figures
@@ -72,12 +71,14 @@ def test_ticks_are_moved_apart():
     assert len(named.get_xticks()) == 12
 
 
-@pytest.mark.parametrize(("second", "moved"), [(1, True), (5, False)])
-def test_no_line_hides_another(second, moved):
+def test_no_line_hides_another():
+    rows = summary({"a": 1, "b": 1})
     _, (axes,) = panels()
-    figures.draw_lines(axes, summary({"a": 1, "b": second}), "x", Palette("ab"))
-    a, b = (list(container.lines[0].get_xdata()) for container in axes.containers)
-    assert (a != b) == moved
+    figures.draw_lines(axes, rows, "x", Palette("ab"))
+    a, b = (container.lines[0] for container in axes.containers)
+    assert (a.get_linestyle(), b.get_linestyle(), b.get_markerfacecolor()) == ("-", "--", "none")
+    assert figures.lines_overlap(rows, "x")
+    assert not figures.lines_overlap(summary({"a": 1, "b": 5}), "x")
 
 
 def test_at_most_six_policies_lead_and_no_control_does():
