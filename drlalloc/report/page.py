@@ -29,6 +29,7 @@ from drlalloc.report.tables import cell_text, latex_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_PROVENANCE = ("command", "versions", "made_with", "data", "settings")
 _SHADES = {REPRODUCED: "good", NOT_REPRODUCED: "bad", INCONCLUSIVE: "open", RULED_OUT: "void"}
 
 
@@ -100,7 +101,7 @@ def write_page(make: Callable[[], Report], folder: Path, manifest: Mapping[str, 
     if lettering.note:
         note(lettering.note)
         notes.append(lettering.note)
-    provenance = {key: manifest.get(key) for key in ("command", "versions", "data", "settings")}
+    provenance = {key: manifest.get(key) for key in _PROVENANCE if key in manifest}
     page = _template().render(
         report=report,
         quick=manifest.get("quick"),

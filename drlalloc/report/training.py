@@ -35,7 +35,9 @@ def curves_of(table: pd.DataFrame, value: str, by: Sequence[str] = ()) -> Iterat
         if is_control(policy) or own[value].isna().all():
             continue
         keys = [
-            key for key in dict.fromkeys(["part", *by]) if key in own and own[key].nunique(dropna=False) > 1
+            key
+            for key in dict.fromkeys(["part", "parts", *by])
+            if key in own and own[key].nunique(dropna=False) > 1
         ]
         # Fits that no column tells apart follow each other, and each counts its iterations anew.
         seeds = own.groupby([*keys, "train_seed"], dropna=False)["iteration"]

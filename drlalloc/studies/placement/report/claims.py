@@ -171,7 +171,8 @@ def _fits(series: Series, times: pd.DataFrame, policy: str, algo: str) -> pd.Dat
     """Those of the series' own part, or else of the part that it shares them with."""
     fits = select(times, workload=series.workload, policy=policy, reading=reading(series.settings, algo))
     parts = list(fits["part"].unique())
-    return select(fits, part=series.part if series.part in parts else parts[0]) if parts else fits
+    own = [names for names in parts if series.part in names.split(", ")]
+    return select(fits, part=(own or parts)[0]) if parts else fits
 
 
 def _beats(series: Series, name: str, rivals: Sequence[str], factor: float = 1) -> Finding:

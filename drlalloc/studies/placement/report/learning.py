@@ -32,11 +32,12 @@ class Panel:
 
 
 def distinct_curves(results: Results) -> pd.DataFrame:
-    """The validated fits with all of their keys. One that several parts share counts once, under the first."""
+    """The validated fits with all of their keys. One that several parts share counts once."""
     curves = results.tables.get("curves", pd.DataFrame())
     checks = list(curves.filter(like=_VALIDATION))
     if not checks:
         return pd.DataFrame(columns=_FIT)
+    curves = curves.rename(columns={"parts": "part"}) if "part" not in curves else curves
     defaults = {"part": "", "workload": "", "reading": "default", "train_seed": 0}
     curves = curves.assign(**{key: curves.get(key, value) for key, value in defaults.items()}).fillna(
         defaults
@@ -138,7 +139,7 @@ def _panels(curves: pd.DataFrame, metric: Metric, words: Wording) -> Iterator[Pa
         checked = rows.dropna(subset=_VALIDATION + metric.name)
         if all(map(is_control, checked["policy"].unique())):
             continue
-        parts = [part for part in checked["part"].unique() if part not in ("", workload)]
+        parts = [part for part in checked["part"].unique() if part and workload not in part.split(", ")]
         title = words.workload(workload) + f", {reading}" * (reading != "default")
         # With several parts, the legend names each line's own.
         yield Panel(f"{parts[0]}: {title}" if parts and checked["part"].nunique() == 1 else title, rows)

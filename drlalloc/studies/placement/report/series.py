@@ -1,6 +1,6 @@
 """Results cut into series: scenarios that differ in one thing only. Each is a panel of a figure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,7 +44,7 @@ class Series:
 
     @cached_property
     def points(self) -> list[float]:
-        return sorted(self.summary[self.x].unique())
+        return sorted(self.summary[self.x].unique().tolist())
 
     @property
     def middle(self) -> float:
