@@ -100,12 +100,13 @@ class Comparison:
     def at(self, points: Points) -> "Outcome":
         """Points that lack the metric for one of the policies are left out."""
         cases = []
+        rivals: Sequence[str | None] = list(self.rivals) or [None]
         for point, runs in points.items():
             runs = runs[runs["metric"] == self.metric]
-            if not {*self.policies, *self.rivals} <= set(runs["policy"]):
+            if not {*self.policies, *self.rivals} <= set(runs["policy"].unique()):
                 continue
             for policy in self.policies:
-                for rival in self.rivals or [None]:
+                for rival in rivals:
                     estimate = self._estimate(runs, policy, rival)
                     cases.append(Case(point, policy, rival, estimate, self.target.judge(estimate)))
         return Outcome(self, cases)

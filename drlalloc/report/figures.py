@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from itertools import combinations
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
@@ -39,6 +39,7 @@ STYLE: Any = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.alpha": 0.25,
@@ -56,11 +57,14 @@ def plot_style() -> AbstractContextManager[None]:
 class Palette:
     """Give it the study's own policies first, so that they look the same in every report.
 
-    An untrained control is a paler shade of its policy.
+    None leaves a place for the next policy that turns up. An untrained control is a paler shade of its policy.
     """
 
-    def __init__(self, policies: Iterable[str]) -> None:
-        self._order = [policy for policy in dict.fromkeys(policies) if not policy.endswith(UNTRAINED)]
+    def __init__(self, policies: Iterable[str | None]) -> None:
+        self._order: list[str | None] = []
+        for policy in policies:
+            if policy is None or not (policy in self._order or policy.endswith(UNTRAINED)):
+                self._order.append(policy)
 
     def __getitem__(self, policy: str) -> dict[str, Any]:
         """Keywords for Matplotlib."""
@@ -77,7 +81,8 @@ class Palette:
 
     def _index(self, policy: str) -> int:
         if policy not in self._order:
-            self._order.append(policy)
+            self._order.append(None)
+            self._order[self._order.index(None)] = policy
         return self._order.index(policy)
 
 
@@ -182,11 +187,9 @@ def draw_differences(
         draw_lines(axes, rows, x, palette, factor, side_by_side=True)
         return
     axes.axvline(0, color=colour, linewidth=1.3, zorder=1)
-    errors = _error(rows, factor)
     for place, (policy, mean) in enumerate(zip(rows["policy"], rows["mean"], strict=True)):
-        axes.errorbar(
-            mean * factor, place, xerr=errors[:, [place]], capsize=2, markersize=6, **palette[policy]
-        )
+        error = _error(rows.iloc[[place]], factor)
+        axes.errorbar(mean * factor, place, xerr=error, capsize=2, markersize=6, **palette[policy])
     axes.set_yticks(range(len(rows)), list(rows["policy"]))
     axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
 
@@ -222,7 +225,10 @@ def add_legend(figure: Figure, axes: Sequence[Axes]) -> None:
         columns = _legend_columns(list(handles), figure.get_figwidth())
         figure.set_figheight(figure.get_figheight() + 0.18 * max(0, -(-len(handles) // columns) - 2))
         legend = figure.legend(
-            handles.values(), ["."] * len(handles), loc="outside lower center", ncols=columns
+            cast(list[Artist], list(handles.values())),
+            ["."] * len(handles),
+            loc="outside lower center",
+            ncols=columns,
         )
         for text, label in zip(legend.get_texts(), handles, strict=True):
             text.set_text(label)
@@ -234,10 +240,11 @@ def _legend_columns(labels: Sequence[str], inches: float) -> int:
     return next((n for n in counts if sum(column.max() for column in np.array_split(widths, n)) <= inches), 1)
 
 
-def _error(rows: pd.DataFrame, factor: float) -> NDArray[np.float64]:
+def _error(rows: pd.DataFrame, factor: float) -> NDArray[np.float64] | None:
     """Below and above the mean. An unknown or unbounded side is not drawn."""
     sides = np.array([rows["mean"] - rows["ci_low"], rows["ci_high"] - rows["mean"]], float) * abs(factor)
-    return np.nan_to_num(sides, nan=0, posinf=0).clip(min=0)
+    sides = np.nan_to_num(sides, nan=0, posinf=0).clip(min=0)
+    return np.asarray(sides, float) if sides.any() else None
 
 
 def lines_overlap(summary: pd.DataFrame, x: str) -> bool:

@@ -117,16 +117,20 @@ def _fonts(words: str) -> list[str]:
 def _font_for(char: str) -> str | None:
     if char.isascii():
         return _FONT
-    installed = sorted({font.name for font in font_manager.fontManager.ttflist if font.style == "normal"})
     # Last Resort draws a box for everything, and the mathematical fonts misuse their code points.
-    usable = (name for name in [_FONT, *installed] if not name.startswith(("Last Resort", "cm", "STIX")))
-    return next((name for name in usable if ord(char) in _characters(name)), None)
+    files = {
+        font.name: font.fname
+        for font in font_manager.fontManager.ttflist
+        if (font.style, font.weight) == ("normal", 400)
+        and not font.name.startswith(("Last Resort", "cm", "STIX"))
+    }
+    names = sorted(files, key=lambda name: (name != _FONT, name))
+    return next((name for name in names if ord(char) in _characters(files[name])), None)
 
 
 @cache
-def _characters(family: str) -> frozenset[int]:
+def _characters(path: str) -> frozenset[int]:
     try:
-        path = font_manager.findfont(font_manager.FontProperties(family=[family]), fallback_to_default=False)
         return frozenset(font_manager.get_font(path).get_charmap())
     except (OSError, RuntimeError, ValueError):  # a font that was removed, or that holds only bitmaps
         return frozenset()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from drlalloc.report.claims import interval_text
@@ -74,7 +75,7 @@ def ratio(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> Estimate:
     It is unbounded where the rival's mean could be zero.
     """
     own, other = _pair(runs, policy, rival, metric)
-    if own.by_run.empty or own.mean == other.mean == 0:
+    if not len(own.by_run) or own.mean == other.mean == 0:
         return UNKNOWN
     middle = own.mean / other.mean if other.mean else math.copysign(math.inf, own.mean)
     at_minus, at_zero, at_plus = (_error_of_difference(own, other, r) ** 2 for r in (-1, 0, 1))
@@ -117,33 +118,47 @@ def ratio_of_means(runs: pd.DataFrame, policy: str, baseline: str) -> Estimate:
 class _Sample:
     """One policy's values of one metric at one point."""
 
-    by_run: pd.Series  # the mean over training seeds
+    runs: NDArray[np.float64]  # their numbers
+    by_run: NDArray[np.float64]  # the mean over training seeds
     seed_error: float  # half the t interval over the seeds' means; NaN with one seed
 
     @classmethod
     def of(cls, runs: pd.DataFrame, policy: str, metric: str) -> "_Sample":
-        rows = runs[(runs["policy"] == policy) & (runs["metric"] == metric) & runs["value"].notna()]
-        seeds = rows.groupby("train_seed")["value"].mean() if "train_seed" in rows else rows["value"][:0]
-        return cls(rows.groupby("run")["value"].mean(), _student(seeds))
+        """In NumPy, since a report makes a thousand of these."""
+        values = runs["value"].to_numpy(float)
+        own = (runs["policy"].array == policy) & (runs["metric"].array == metric) & ~np.isnan(values)
+        seeds = runs["train_seed"].to_numpy(float)[own] if "train_seed" in runs else np.zeros(own.sum())
+        _, by_seed = _means_by(seeds, values[own])
+        return cls(*_means_by(runs["run"].to_numpy(float)[own], values[own]), _student(by_seed))
 
     @property
     def mean(self) -> float:
-        return float(self.by_run.mean())
+        return float(self.by_run.mean()) if len(self.by_run) else math.nan
+
+    def on(self, runs: NDArray[np.float64]) -> "_Sample":
+        kept = np.isin(self.runs, runs)
+        return replace(self, runs=self.runs[kept], by_run=self.by_run[kept])
+
+
+def _means_by(
+    keys: NDArray[np.float64], values: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    distinct, group = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(group, values) / np.bincount(group)
 
 
 def _pair(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> tuple[_Sample, _Sample]:
     own, other = (_Sample.of(runs, name, metric) for name in (policy, rival))
-    both = own.by_run.index.intersection(other.by_run.index)
-    return replace(own, by_run=own.by_run[both]), replace(other, by_run=other.by_run[both])
+    return own.on(other.runs), other.on(own.runs)
 
 
 def _error_of_difference(own: _Sample, other: _Sample, factor: float) -> float:
     return _combined(_student(own.by_run - factor * other.by_run), own.seed_error, factor * other.seed_error)
 
 
-def _student(values: pd.Series) -> float:
+def _student(values: NDArray[np.float64]) -> float:
     count = len(values)
-    return float(values.std() / math.sqrt(count) * stdtrit(count - 1, 0.975)) if count > 1 else math.nan
+    return float(values.std(ddof=1) / math.sqrt(count) * stdtrit(count - 1, 0.975)) if count > 1 else math.nan
 
 
 def _combined(*errors: float) -> float:

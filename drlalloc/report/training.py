@@ -67,8 +67,8 @@ def draw_training(
     """The mean of the training seeds as a line, and their range as a band. A seed that stopped keeps its value.
 
     `references` are other policies' levels, drawn dashed. A policy's untrained level is dotted. It comes from
-    `untrained`, else from its control's rows, else from a check at iteration 0 or 1. With `best`, which scores a
-    last value, only the six curves that score highest are drawn.
+    `untrained`, else a column `untrained_<value>`, else its control's rows, else a check at iteration 0 or 1.
+    With `best`, which scores a last value, only the six curves that score highest are drawn.
     """
     drawn: Counter[str] = Counter()
     starts = set()
@@ -136,6 +136,9 @@ def _start(
 ) -> tuple[str, float] | None:
     if curve.policy in untrained:
         return "untrained", untrained[curve.policy]
+    before = [seed[f"untrained_{value}"].mean() for seed in curve.seeds if f"untrained_{value}" in seed]
+    if before and pd.notna(before).all():
+        return "untrained", fmean(before)
     checks = table.dropna(subset=value)
     if control := control_of(curve.policy, set(checks["policy"])):
         return "untrained", float(checks[value][checks["policy"] == control].mean())

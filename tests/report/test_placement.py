@@ -64,6 +64,22 @@ def test_the_planner_warns_of_starved_sizes_lost_work_and_scale():
     assert all(words in scale for words in ("--scale is not growth", "--growth", "drlalloc plan"))
 
 
+def test_a_queue_is_judged_on_waits_and_never_approved_for_blocking_nothing():
+    def value(policy, growth):
+        return {"blocking": 0, "waited": 0.9, "wait_mean": growth * len(policy)}
+
+    options = {"noise": 0, "runs": 1, "keys": REPLAY, "workload": "jobs.csv"}
+    report = build_report(made_up(value, ["fgd", "random"], "growth", (1, 2), **options))
+    (finding,) = report.findings
+    assert (
+        "the mean wait is lower with fgd than with random (the next best) at every point (-6 to -3)"
+        in finding
+    )
+    assert "--target-blocking sizes nothing" in report.warnings[0]
+    assert "blocking" not in figures(report)
+    assert figures(report)["wait_mean"].axes[0].get_xlabel() == "Growth in work"
+
+
 def test_a_users_parts_are_named_everywhere_and_the_papers_figures_nowhere():
     def part(share):
         options = {"noise": 0, "runs": 1, "keys": REPLAY, "workload": "jobs.csv", "scale": [0.5, 1]}
@@ -95,7 +111,7 @@ def test_many_policies_give_six_lines_and_overlapping_ones_lead_with_differences
         assert {"headroom", "NESRL-MRM"} <= set(legend(figure))
         assert "headroom-untrained" not in legend(figure)
     assert "headroom-untrained" in set(report.sections[-1].tables["fig7_blocking"]["policy"])
-    assert "blocking is lower with headroom than with" in report.findings[0]
+    assert "blocking is lower with headroom than with" in report.findings[1]
 
 
 def test_the_papers_report_has_its_bars_the_ablation_and_the_state_of_each_curve():

@@ -45,11 +45,12 @@ def build_report(results: Results) -> Report:
         *_ablation(series, palette),
         *_losses(series, palette),
         *_balance(series, palette),
-        *learning.learning_sections(curves, timings, words, palette),
+        *learning.learning_sections(curves, timings, words, palette, parts_text(series)),
     ]
-    # A planner wants the fleet first, and a researcher the best policy.
+    # A sweep opens with its answer, and a study of several parts on our own workloads with the best policies.
     leaders = list(findings.leader_findings(series))
-    general = [*advice.findings, *leaders] if words.own_data else [*leaders, *advice.findings]
+    is_sweep = words.own_data or len(results.settings) == 1
+    general = [*advice.findings, *leaders] if is_sweep else [*leaders, *advice.findings]
     sentences = [
         *(findings.paper_findings(series, claims) if claims else [*published_finding(series), *general]),
         *findings.ablation_findings(series),
@@ -152,7 +153,13 @@ def _waits(series: Sequence[Series], palette: Palette) -> Iterator[Section]:
 
 
 def _blocking(series: Sequence[Series], palette: Palette) -> Iterator[Section]:
-    running = [one for one in series if one.metric("allocated").empty]
+    """A queue that loses no job has nothing to show."""
+    running = [
+        one
+        for one in series
+        if one.metric("allocated").empty
+        and (one.metric("waited").empty or one.metric("blocking")["mean"].any())
+    ]
     for chosen, number in (
         ([one for one in running if one.x != "dcs"], 7),
         ([one for one in running if one.x == "dcs"], 8),

@@ -80,6 +80,7 @@ def metric_figure(series: Sequence[Series], metric: Metric, palette: Palette) ->
             if len(bound):
                 panel.plot(bound.index, bound, "k--", linewidth=1, label=bound_name)
             _mark_counts(panel, one)
+            _keep_in_proportion(panel, metric)
         panel.set(xlabel=one.axis_title, ylabel=metric.axis_title)
     add_legend(figure, axes)
     return figure
@@ -156,6 +157,13 @@ def _panels(series: Sequence[Series]) -> tuple[Figure, list[Axes]]:
 def _of(rows: pd.DataFrame, one: Series, policies: Sequence[str]) -> pd.DataFrame:
     """The rows of these policies, in their order and under their labels."""
     return one.words.labelled(pd.concat([select(rows, policy=policy) for policy in policies]))
+
+
+def _keep_in_proportion(panel: Axes, metric: Metric) -> None:
+    """A share starts at zero, and so does a line so flat that its own range would magnify rounding."""
+    low, high = panel.dataLim.intervaly
+    if metric.share or high - low <= 0.02 * abs(high):
+        panel.set_ylim(0, 1.06 * high or 1)
 
 
 def _mark_counts(panel: Axes, one: Series) -> None:

@@ -68,14 +68,15 @@ def contrast(series: Series, metric: Metric, policy: str, rival: str, role: str 
         kinds[_kind(case.estimate)].append(case.point)
     (first, points), *rest = [(kind, points) for kind, points in kinds.items() if points]
     name, other = series.words.policy(policy), series.words.policy(rival) + f" ({role})" * bool(role)
-    text = f"{_SUBJECTS[metric.name]} is {first} with {name} {'as' if first == 'the same' else 'than'} with {other}"
+    joint = {"the same": "as", "not clearly different": "and"}.get(first, "than")
+    text = f"{_SUBJECTS[metric.name]} is {first} with {name} {joint} with {other}"
     if rest:
         text += f" at {list_points(points)}" + "".join(
             f", {kind} at {list_points(at)}" for kind, at in rest[:-1]
         )
         text += f", and {rest[-1][0]} elsewhere"
     elif len(cases) > 1:
-        text += " at every point"
+        text += f" at {'any' if joint == 'and' else 'every'} point"
     if len(series.points) == 1:
         own, theirs = (series.estimate(each, metric.name, series.points[0]).mean for each in (policy, rival))
         return f"{text}: {own:{metric.form}} against {theirs:{metric.form}}"

@@ -34,7 +34,7 @@ class Panel:
 def distinct_curves(results: Results) -> pd.DataFrame:
     """The validated fits with all of their keys. One that several parts share counts once."""
     curves = results.tables.get("curves", pd.DataFrame())
-    checks = list(curves.filter(like=_VALIDATION))
+    checks = [name for name in curves if name.startswith(_VALIDATION)]
     if not checks:
         return pd.DataFrame(columns=_FIT)
     curves = curves.rename(columns={"parts": "part"}) if "part" not in curves else curves
@@ -76,8 +76,9 @@ def training_times(curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def learning_sections(
-    curves: pd.DataFrame, timings: pd.DataFrame | None, words: Wording, palette: Palette
+    curves: pd.DataFrame, timings: pd.DataFrame | None, words: Wording, palette: Palette, parts: str
 ) -> Iterator[Section]:
+    """`parts` ends each heading."""
     text = (
         "Measured on fixed validation episodes. A line is the mean of the training seeds and a band their range; "
         f"a seed that has stopped keeps its last value. {level.METHOD}"
@@ -85,7 +86,7 @@ def learning_sections(
     for metric in _validated(curves):
         number = 4 if metric.name == "reward" else None
         name = words.file_name(_FILE_NAMES.get(metric.name, f"training_{_safe(metric.name)}"), number)
-        title = words.heading(f"Training: {(metric.title or metric.name).lower()}", number)
+        title = words.heading(f"Training: {(metric.title or metric.name).lower()}", number) + parts
         groups = list(_panels(curves, metric, words))
         table = pd.concat([_ends(panel, metric, words) for panel in groups])
         crowded = table.groupby("trained on").size().max() > MOST_POLICIES
@@ -104,7 +105,9 @@ def learning_sections(
             "curve ends level. Decisions are timed one call at a time, and batched inside the simulation. "
             "Compilation is left out of all."
         )
-        yield Section("Training and decision time" + " (Table III)" * bool(prefix), text, tables=tables)
+        yield Section(
+            "Training and decision time" + " (Table III)" * bool(prefix) + parts, text, tables=tables
+        )
 
 
 def level_finding(curves: pd.DataFrame, words: Wording) -> Iterator[str]:

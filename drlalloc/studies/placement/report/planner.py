@@ -16,8 +16,12 @@ _WORK_LIMIT = 0.01
 _MOST_ANSWERS = 4
 
 _NOT_GROWTH = (
-    "--scale is not growth: it replays the same jobs sooner, and raises peak demand far less than more jobs would. "
-    "Use --growth for more work, and `drlalloc plan` to choose machines and a policy for it."
+    "--scale is not growth: it replays the same jobs sooner, and can raise peak demand far less than more jobs "
+    "would. Use --growth for more work, and `drlalloc plan` to choose machines and a policy for it."
+)
+_NO_PATIENCE = (
+    "With a queue and no --patience, jobs wait rather than being blocked, so --target-blocking sizes nothing. "
+    "`drlalloc plan` takes a target on waits."
 )
 _ONE_REPLAY = (
     "A replay is one run with no interval, so a fleet that just meets the target here may miss it on another day. "
@@ -73,18 +77,17 @@ class Advice:
 
 def advise(series: Sequence[Series]) -> Advice:
     """`series` runs along every axis that varies."""
-    series = [one for one in series if "allocated" not in set(one.summary["metric"])]
+    series = [one for one in series if one.metric("allocated").empty]
+    cautions = list(_cautions(series))
+    series = [one for one in series if not _waits_for_ever(one)]
     if not series:
-        return Advice()
+        return Advice(warnings=cautions)
     answers = [list(_answers(one)) for one in series]
-    findings, warnings = [], []
+    findings: list[str] = []
+    warnings: list[str] = []
     for own in _headlines(answers)[:_MOST_ANSWERS]:
         findings.append(_sentence(own))
         warnings += _warnings(own)
-    if any(one.settings.scale for one in series):
-        warnings.append(_NOT_GROWTH)
-    if any(one.summary["ci_low"].isna().all() for one in series):
-        warnings.append(_ONE_REPLAY)
     text = (
         "The hardest tested point at which the top of the interval of jobs blocked is under the target, as it is at "
         "every easier point. Set the target with --target-blocking. It counts jobs, so look at the work blocked and "
@@ -100,7 +103,21 @@ def advise(series: Sequence[Series]) -> Advice:
             folded=len(everything) > 10,
         ),
     ]
-    return Advice(findings, list(dict.fromkeys(warnings)), sections)
+    return Advice(findings, [*dict.fromkeys(warnings), *cautions], sections)
+
+
+def _waits_for_ever(series: Series) -> bool:
+    """Then any fleet meets a target on blocking, however long its queue."""
+    return not series.metric("waited").empty and getattr(series.settings, "patience", None) is None
+
+
+def _cautions(series: Sequence[Series]) -> Iterator[str]:
+    if any(map(_waits_for_ever, series)):
+        yield _NO_PATIENCE
+    if any(scale != 1 for one in series for scale in one.settings.scale or ()):
+        yield _NOT_GROWTH
+    if any(one.summary["ci_low"].isna().all() for one in series):
+        yield _ONE_REPLAY
 
 
 def _easiest_first(series: Series) -> list[float]:
@@ -176,7 +193,7 @@ def _sentence(answers: Sequence[Answer]) -> str:
         return f"On {series.title}, {who} blocks {goal}."
     edge = " That is the end of the tested range, so widen the sweep." * best.at_the_edge
     limit = ("with as few as " if series.x == "dcs" else "up to ") + series.name(best.hardest.point)
-    return f"On {series.title}, {who} blocks {goal} {limit}, and no policy does better.{edge}"
+    return f"On {series.title}, {who} blocks {goal} {limit}{', and no policy does better' * (len(answers) > 1)}.{edge}"
 
 
 def _warnings(answers: Sequence[Answer]) -> Iterator[str]:

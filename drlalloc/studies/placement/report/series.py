@@ -94,7 +94,11 @@ class Series:
         return self._name(self.x, point)
 
     def metric(self, name: str) -> pd.DataFrame:
-        return select(self.summary, metric=name)
+        return self._by_metric.get(name, self.summary[:0])
+
+    @cached_property
+    def _by_metric(self) -> dict[str, pd.DataFrame]:
+        return dict(list(self.summary.groupby("metric", sort=False)))
 
     def estimate(self, policy: str, metric: str, point: float) -> Estimate:
         rows = select(self.metric(metric), policy=policy, **{self.x: point})
@@ -102,7 +106,13 @@ class Series:
 
     def differences(self, metric: str, baseline: str) -> pd.DataFrame:
         """Summary rows with each policy's paired difference from the baseline."""
-        return summarise(select(self.runs, metric=metric), baseline)
+        if (metric, baseline) not in self._differences:
+            self._differences[metric, baseline] = summarise(select(self.runs, metric=metric), baseline)
+        return self._differences[metric, baseline]
+
+    @cached_property
+    def _differences(self) -> dict[tuple[str, str], pd.DataFrame]:
+        return {}
 
     def ranking(self, metric: Metric) -> list[str]:
         """Best first, by the mean over the points. A policy that lacks a value somewhere comes after the rest."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from drlalloc.report.comparison import UNTRAINED, is_control
+from drlalloc.report.comparison import UNTRAINED
 from drlalloc.report.figures import Palette
 from drlalloc.report.results import Results
 from drlalloc.studies.placement.report.metrics import METRICS
@@ -78,9 +78,10 @@ class Wording:
 
     def palette(self, policies: Sequence[str]) -> Palette:
         """A built-in policy has one colour in every report. Other policies take those of absent ones."""
-        others = (name for name in policies if name not in _COLOUR_ORDER and not is_control(name))
-        order = [name if name in policies else next(others, name) for name in _COLOUR_ORDER]
-        return Palette(map(self.policy, [*order, *others]))
+        palette = Palette(self.policy(name) if name in policies else None for name in _COLOUR_ORDER)
+        for name in policies:
+            palette[self.policy(name)]
+        return palette
 
     def glossary(self) -> dict[str, str]:
         terms = {
