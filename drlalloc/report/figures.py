@@ -259,4 +259,4 @@ def _spacing(points: NDArray[np.float64]) -> NDArray[np.float64]:
     if len(points) < 2:
         return np.zeros(len(points))
     gaps = np.diff(points)
-    return np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
+    return np.asarray(np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]), float)
