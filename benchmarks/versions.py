@@ -83,8 +83,10 @@ def run(repeats: int = RATIO_REPEATS) -> None:
             ratio = statistics.median(
                 _turn(newest, case).seconds / _turn(pinned, case).seconds for _ in range(repeats)
             )
-            alike = ", the same blocking" if old.blocking == new.blocking else ", BLOCKING DIFFERS"
-            show(case, f"{ratio:.2f}× the time{alike if old.blocking else ''}")
+            # Rounding can differ between releases, and a near tie then sends a run down another path.
+            gaps = [abs(one - other) for one, other in zip(old.blocking, new.blocking, strict=True)]
+            agreement = f"; a run's blocking differs by at most {max(gaps):.2g}" if gaps else ""
+            show(case, f"{ratio:.2f}× the time{agreement}")
 
 
 def _start(python: str) -> subprocess.Popen[str]:
