@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from drlalloc.studies.placement.policies.build import heuristic
+
 from benchmarks import peers
 from benchmarks.measure import SWEEP, medians, seconds, show
 from drlalloc.experiment.executors import Compute, Workers, open_workers
@@ -10,7 +12,6 @@ from drlalloc.experiment.runner import run_cells
 from drlalloc.experiment.store import Store
 from drlalloc.learn.cores import available_cores
 from drlalloc.studies.placement.evaluation import Bench
-from drlalloc.studies.placement.policies.build import heuristic
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
+from drlalloc.studies.placement.events import order_events
 
 from benchmarks import peers
 from benchmarks.measure import SWEEP, medians, seconds, show
 from drlalloc.learn.cores import THREADS, available_cores
-from drlalloc.studies.placement.events import order_events
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 from drlalloc.studies.placement.training.nes import NesLearner

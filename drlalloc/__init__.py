@@ -9,14 +9,25 @@ from typing import TYPE_CHECKING, Any
 from drlalloc.gym_registration import register_with_gymnasium
 
 if TYPE_CHECKING:
-    from drlalloc.api import TrainedPolicy, evaluate, load_policy, train
+    from drlalloc.api import TrainedPolicy, evaluate, load_policy, make_env, plot, train
     from drlalloc.messages import InputError
-    from drlalloc.studies.placement.observation import Observation
+    from drlalloc.sim.observation import Observation
+    from drlalloc.sim.policy import Policy
 
-__all__ = ["InputError", "Observation", "TrainedPolicy", "evaluate", "load_policy", "train"]
+__all__ = [
+    "InputError",
+    "Observation",
+    "Policy",
+    "TrainedPolicy",
+    "evaluate",
+    "load_policy",
+    "make_env",
+    "plot",
+    "train",
+]
 
 # Imported on first use, because pandas and JAX take seconds.
-_HOMES = {"InputError": "messages", "Observation": "studies.placement.observation"}
+_HOMES = {"InputError": "messages", "Observation": "sim.observation", "Policy": "sim.policy"}
 
 
 def __getattr__(name: str) -> Any:

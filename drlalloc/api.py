@@ -1,23 +1,34 @@
 """The functions behind the public Python API."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from drlalloc.experiment import commands, policy_folder
-from drlalloc.experiment.definition import load_experiment
+from drlalloc.experiment.definition import load_experiment, study_of
 from drlalloc.experiment.executors import Compute
-from drlalloc.experiment.study import Context
-from drlalloc.messages import InputError
+from drlalloc.experiment.resolver import PolicyLabels, WithWeights
+from drlalloc.experiment.result_folder import load_results
+from drlalloc.experiment.study import Context, find_study
+from drlalloc.messages import python_words
+from drlalloc.sim.policy import Policy
 from drlalloc.traces.fetch import traces_folder
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from drlalloc.sim.environment import Environment
+    from drlalloc.sim.rewards import Reward
+
 PathLike = str | os.PathLike[str]
-PolicyLike = PathLike | Callable[..., Any]
+PolicyLike = PathLike | Callable[..., Any] | Policy
 
 # Threads, not processes: a function from a notebook cannot be sent to another process.
 _HERE = Compute(in_process=True)
@@ -31,73 +42,113 @@ class TrainedPolicy:
     settings: Mapping[str, Any]
     weights: Mapping[str, np.ndarray] = field(repr=False)
     curve: pd.DataFrame = field(repr=False)
+    _code: object = field(default=None, repr=False)  # the user's own policy that the weights belong to
 
     def __fspath__(self) -> str:
         return str(self.folder)
 
+    def choose(self, free: ArrayLike, capacity: ArrayLike, demand: ArrayLike) -> int:
+        """One decision from plain arrays, with the resources in the order of training: a DC's index, or -1."""
+        from drlalloc.standalone import choose_once
 
-def load_policy(folder: PathLike) -> TrainedPolicy:
-    """Read a folder made by `train` or `drlalloc train`."""
-    trained = policy_folder.load_policy(Path(folder), None)
-    return TrainedPolicy(Path(folder), trained.info, trained.weights, trained.curve)
+        with python_words():
+            return choose_once(self._code, free, capacity, demand, self.folder, None)
+
+
+def load_policy(folder: PathLike, policy: Policy | type[Policy] | None = None) -> TrainedPolicy:
+    """Read a folder made by `train` or `drlalloc train`. If it is of your own `policy`, name that too."""
+    with python_words():
+        trained = policy_folder.load_policy(Path(folder), None)
+    return TrainedPolicy(Path(folder), trained.info, trained.weights, trained.curve, policy)
 
 
 def train(
-    out: PathLike, *, experiment: PathLike | None = None, traces: PathLike | None = None, **settings: Any
-) -> TrainedPolicy:
-    """`drlalloc train`: train into the folder `out`, or resume there. Keywords are settings."""
-    chosen = load_experiment(_plain(experiment), ["train"], _plain(settings))
-    commands.train(
-        chosen, Context("train", traces_folder(_plain(traces))), Path(out), _HERE, "drlalloc.train"
-    )
-    return load_policy(out)
-
-
-def evaluate(
-    policies: PolicyLike | Iterable[PolicyLike] | Mapping[str, Callable[..., Any]] = (),
+    out: PathLike,
     *,
     experiment: PathLike | None = None,
     traces: PathLike | None = None,
+    policy: PolicyLike | None = None,
+    **settings: Any,
+) -> TrainedPolicy:
+    """`drlalloc train`: train into the folder `out`, or resume there. Keywords are settings."""
+    with python_words():
+        labels = _labels(experiment)
+        named = {} if policy is None else {"policy": _label(labels, policy)}
+        chosen = load_experiment(_plain(experiment), ["train"], _plain(settings) | named)
+        context = Context("train", traces_folder(_plain(traces)), functions=labels.objects)
+        commands.train(chosen, context, Path(out), _HERE, "drlalloc.train")
+        trained = load_policy(out)
+        code = policy._code if isinstance(policy, TrainedPolicy) else policy
+        if "code" not in trained.settings:
+            return trained
+        return TrainedPolicy(trained.folder, trained.settings, trained.weights, trained.curve, code)
+
+
+def evaluate(
+    policies: PolicyLike | Iterable[PolicyLike] | Mapping[str, PolicyLike] = (),
+    *,
+    experiment: PathLike | None = None,
+    traces: PathLike | None = None,
+    out: PathLike | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """`drlalloc evaluate`, as the table of `--format csv`. Keywords are settings, and lists make a sweep.
 
-    A policy is anything that `--policy` takes, a `TrainedPolicy`, or a function of an `Observation`.
+    A policy is anything that `--policy` takes, a `TrainedPolicy`, a `Policy`, or a function of an
+    `Observation`. With `out`, the results go to that folder too, where they can be resumed and plotted.
     """
-    functions: dict[str, Callable[..., Any]] = {}
+    with python_words():
+        labels = _labels(experiment)
+        names = labels.of_all(_with_code(policies))
+        if settings.get("baseline") is not None:
+            settings["baseline"] = _label(labels, settings["baseline"])
+        overrides = _plain(settings) | ({"policies": names} if names else {})
+        is_sweep = any(np.size(overrides.get(key, 0)) > 1 for key in ("load", "scale", "dcs", "growth"))
+        command = "sweep" if is_sweep else "evaluate"
+        chosen = load_experiment(_plain(experiment), [command], overrides)
+        context = Context(command, traces_folder(_plain(traces)), functions=labels.objects)
+        return commands.run(
+            chosen, context, None if out is None else Path(out), _HERE, "drlalloc.evaluate"
+        ).summary
 
-    def name_of(policy: PolicyLike, name: str | None = None) -> str:
-        if isinstance(policy, str | os.PathLike) and name is None:
-            return _policy_text(policy)
-        if not callable(policy):
-            raise InputError(f"{policy!r} is not a function. List names and folders; a dict names functions.")
-        name = name or getattr(policy, "__name__", None) or type(policy).__name__
-        if functions.setdefault(name, policy) is not policy:
-            raise InputError(
-                f"Two policies are called {name}. Name them: evaluate({{'a': first, 'b': second}})."
-            )
-        return name
 
+def plot(folder: PathLike) -> Path:
+    """`drlalloc plot`: draw the figures of a result folder, and give the path of its report."""
+    from drlalloc.report.page import write_report
+
+    with python_words():
+        results = load_results(Path(folder))
+        write_report(find_study(str(results.manifest.get("study"))).report, results, Path(folder))
+    return Path(folder) / "report.html"
+
+
+def make_env(
+    *, reward: str | Reward = "balance", traces: PathLike | None = None, **settings: Any
+) -> Environment:
+    """The placement simulator as a pure JAX environment. Keywords are settings; a pair of loads is a range."""
+    from drlalloc.studies.placement.environments import build_environment
+
+    with python_words():
+        return build_environment(reward, traces_folder(_plain(traces)), _plain(settings))
+
+
+def _labels(experiment: PathLike | None) -> PolicyLabels:
+    return PolicyLabels(study_of(_plain(experiment)).policies)
+
+
+def _label(labels: PolicyLabels, policy: PolicyLike) -> str:
+    return labels.of(_with_code(policy))
+
+
+def _with_code(policies: Any) -> Any:
+    """Trained policies of the user's own code, as that code with its weights."""
+    if isinstance(policies, TrainedPolicy) and policies._code is not None:
+        if isinstance(policies._code, str):
+            return f"{policies.settings['code']}:weights={policies.folder}"
+        return WithWeights(policies._code, policies.folder)
     if isinstance(policies, Mapping):
-        names = [name_of(policy, name) for name, policy in policies.items()]
-    elif isinstance(policies, str | os.PathLike) or callable(policies):
-        names = [name_of(policies)]
-    else:
-        names = [name_of(policy) for policy in policies]
-    if settings.get("baseline") is not None:
-        settings["baseline"] = name_of(settings["baseline"])
-    overrides = _plain(settings) | ({"policies": names} if names else {})
-    is_sweep = any(np.size(overrides.get(key, 0)) > 1 for key in ("load", "scale", "dcs"))
-    command = "sweep" if is_sweep else "evaluate"
-    chosen = load_experiment(_plain(experiment), [command], overrides)
-    context = Context(command, traces_folder(_plain(traces)), functions=functions)
-    return commands.run(chosen, context, None, _HERE, "drlalloc.evaluate").summary
-
-
-def _policy_text(policy: PathLike) -> str:
-    """A path stays a path even if it is spelt like a built-in name."""
-    text = os.fspath(policy)
-    return text if isinstance(policy, str) or os.path.dirname(text) else os.path.join(os.curdir, text)
+        return {name: _with_code(policy) for name, policy in policies.items()}
+    return list(map(_with_code, policies)) if isinstance(policies, list | tuple) else policies
 
 
 def _plain(value: Any) -> Any:

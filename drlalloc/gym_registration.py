@@ -11,7 +11,10 @@ from typing import Any
 
 
 def _register(gymnasium: ModuleType) -> None:
-    gymnasium.register("Placement-v0", "drlalloc.studies.placement.environment:PlacementEnv")
+    home = "drlalloc.studies.placement.gym"
+    gymnasium.register(
+        "Placement-v0", f"{home}:PlacementEnv", vector_entry_point=f"{home}:PlacementVectorEnv"
+    )
 
 
 class _AfterImport:

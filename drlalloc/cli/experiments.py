@@ -63,7 +63,7 @@ def _print_findings(report: Report) -> None:
 @click.option(
     "--algo", metavar="NAME", help="For placement: nes, a2c, headroom, auto or kubernetes.  [default: nes]"
 )
-@click.option("--policy", "policies", multiple=True, metavar="P", help="Train your own: file.py:Class.")
+@click.option("--policy", metavar="P", help="Train your own: file.py:Class.")
 @click.option("--objective", metavar="METRIC", help="What training improves, such as blocking.")
 @click.option("--network", metavar="shared|dense", help="[default: shared]")
 @click.option("--iterations", metavar="N", help="A larger number continues an earlier run.")
@@ -78,7 +78,8 @@ def train(experiment: str | None, out: Path, **flags: Any) -> None:
     trained = commands.train(chosen, context, out, compute, _command_line())
     seconds = trained.curve["seconds"].sum()
     # A bare name such as headroom would mean the built-in policy.
-    name = shlex.quote(f"./{out}" if str(out) in chosen.study.policies else str(out))
+    folder = f"./{out}" if str(out) in chosen.study.policies else str(out)
+    name = shlex.quote(chosen.study.policy_text(trained, folder))
     click.echo(f"Trained for {len(trained.curve)} iterations in {seconds:.0f} s. Use it with --policy {name}")
     if remark := chosen.study.closing_remark(trained, out):
         click.echo(remark)

@@ -41,6 +41,18 @@ cluster = _group(
     click.option("--cluster", metavar="FILE", help="A cluster file."),
     click.option("--resources", metavar="A,B", help="Use only these resources."),
 )
+rules = _group(
+    click.option("--devices", metavar="RESOURCE", help="This resource is whole devices, such as gpu."),
+    click.option(
+        "--match",
+        metavar="COLUMN",
+        multiple=True,
+        help="Jobs list the values of this column that they accept.",
+    ),
+    click.option("--queue", metavar="retry|fifo", help="Jobs wait instead of being lost."),
+    click.option("--patience", metavar="T", help="The longest that a job waits."),
+    click.option("--growth", metavar="G", help="G times the work at every moment."),
+)
 scenario = _group(
     click.option(
         "--workload", metavar="NAME|FILE", help="A built-in workload or a job file.  [default: ec2]"
@@ -49,10 +61,14 @@ scenario = _group(
     click.option("--scale", metavar="X", help="Replay a job file with arrivals X times as fast."),
     click.option("--seed", metavar="S", help="[default: 0]"),
     cluster,
+    rules,
+    click.option(
+        "--fill", metavar="X", help="Shuffle the jobs and ask for X times the capacity; none departs."
+    ),
 )
 runs = _group(
     click.option(
-        "--policy", "policies", multiple=True, metavar="P", help="A name, a train folder or file.py:function."
+        "--policy", "policies", multiple=True, metavar="P", help="A name, a train folder or file.py:name."
     ),
     click.option("--runs", metavar="N", help="Independent runs.  [default: 20]"),
     click.option("--jobs", metavar="N", help="Counted arrivals a run.  [default: 10000]"),

@@ -92,6 +92,10 @@ def load_experiment(
     return Experiment(path.stem, study, settings, built_in and not only and not any(flag_parts), path)
 
 
+def study_of(name: str | None) -> Study[Any]:
+    return find_study(str(_parse(_locate(name or DEFAULT)).get("study", DEFAULT)))
+
+
 def describe(path: Path) -> str:
     return str(_parse(path).get("description", ""))
 

@@ -57,6 +57,14 @@ class StudyFile:
     path: Path
 
 
+@dataclass(frozen=True)
+class WithWeights:
+    """An object from Python with the policy folder that it was trained into. The folder labels it."""
+
+    given: object
+    folder: Path
+
+
 NamedPolicy = BuiltIn | PolicyFolder | UserCode | StudyFile
 
 
@@ -78,6 +86,8 @@ class Catalogue:
                 note(f"'{text}' is the built-in policy. For the folder of that name, write ./{text}.")
             untrained = text != name and name in self.learned
             return BuiltIn(self.study, name if untrained else text, name in self.learned, untrained)
+        if isinstance(pair := objects.get(text), WithWeights):
+            return UserCode(text, given=pair.given, trained=load_policy(pair.folder, self.study))
         if text in objects:
             return UserCode(text, given=objects[text])
         if is_code(text):
@@ -143,6 +153,8 @@ class PolicyLabels:
         if isinstance(policy, os.PathLike):
             text = os.fspath(policy)
             return text if os.path.dirname(text) else os.path.join(os.curdir, text)
+        if isinstance(policy, WithWeights):
+            return self._of_object(policy, _path_text(policy.folder, self.built_in))
         known = [label for label, given in self.objects.items() if _same(given, policy)]
         if known:
             return known[0]
@@ -162,12 +174,14 @@ class PolicyLabels:
 
 
 def _is_object(policy: object) -> bool:
-    return callable(policy) or callable(getattr(policy, "score", None))
+    return isinstance(policy, WithWeights) or callable(policy) or callable(getattr(policy, "score", None))
 
 
 def _same(first: object, second: object) -> bool:
     # Python makes a new bound method at every look-up.
-    return first is second or (hasattr(first, "__self__") and first == second)
+    return first is second or (
+        (hasattr(first, "__self__") or isinstance(first, WithWeights)) and first == second
+    )
 
 
 def _is_policy_folder(path: str | Path) -> bool:

@@ -134,6 +134,10 @@ class Study(ABC, Generic[SettingsT]):
         """Text files, by name, to write into the folder of a finished policy."""
         return {}
 
+    def policy_text(self, trained: Trained, folder: str) -> str:
+        """What --policy takes to run the policy in this folder."""
+        return folder
+
     def closing_remark(self, trained: Trained, folder: Path) -> str | None:
         """What `drlalloc train` prints last."""
         return None

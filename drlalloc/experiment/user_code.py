@@ -83,7 +83,7 @@ def load_code(code: UserCode) -> object:
     target = _attribute(code) if code.file_name else code.given
     keywords = dict(code.keywords)
     if code.trained is not None and (inspect.isclass(target) or not _takes(target, "weights")):
-        del keywords["weights"]
+        keywords.pop("weights", None)
     if inspect.isclass(target):
         with explaining_errors(code):
             return target(**keywords)

@@ -68,7 +68,9 @@ def test_each_learner_goes_on_as_the_release_would_have(cli, take, samples, name
     pd.testing.assert_frame_equal(after.curve.loc[:1, before.curve.columns], before.curve, check_dtype=False)
     assert len(after.curve) == 3
     for key, expected in unpack((samples / "continued" / f"{name}.safetensors").read_bytes()).items():
-        np.testing.assert_allclose(after.weights[key], expected, rtol=1e-3, atol=2e-4, err_msg=key)
+        # A softmax ignores A2C's last bias, so its gradient is rounding error, which Adam scales up.
+        if (name, key) != ("a2c", "Dense_3/bias"):
+            np.testing.assert_allclose(after.weights[key], expected, rtol=1e-3, atol=2e-4, err_msg=key)
     leaves = Checkpoint.from_bytes(Path(name, "checkpoint.safetensors").read_bytes()).leaves
     assert not any(leaf.isdigit() for leaf in leaves)
 

@@ -6,10 +6,13 @@ import numpy as np
 
 from drlalloc.experiment.study import Context
 from drlalloc.messages import collect_notes
-from drlalloc.studies.placement.evaluation import Bench
-from drlalloc.studies.placement.policies.build import build_policy
-from drlalloc.studies.placement.policies.catalogue import Choice
-from drlalloc.studies.placement.scenarios import plan_points
+from drlalloc.policies.base import Scorer
+from drlalloc.policies.build import build_policy
+from drlalloc.policies.catalogue import PolicySpec
+from drlalloc.sim.fast.player import Player
+from drlalloc.sim.policy import Policy
+from drlalloc.sim.simulation import Simulation
+from drlalloc.studies.placement.cases import plan_cases
 from drlalloc.studies.placement.settings import PlacementSettings
 
 
@@ -18,27 +21,39 @@ def write_csv(path, header, rows):
     return str(path)
 
 
-def files(folder, capacities, jobs):
-    names = [f"r{at}" for at in range(len(capacities[0]))]
+def files(folder, capacities, jobs, names=None):
+    names = names or [f"r{at}" for at in range(len(capacities[0]))]
     return {
         "cluster": write_csv(folder / "cluster.csv", names, capacities),
         "workload": write_csv(folder / "jobs.csv", ["arrival", "duration", *names], jobs),
     }
 
 
-def bench(**settings):
+def simulation(**settings):
     with collect_notes():
-        _, (point,) = plan_points(PlacementSettings(**settings), Context("evaluate", Path("none")))
-        return Bench(point.scenario)
+        _, (case,) = plan_cases(PlacementSettings(**settings), Context("evaluate", Path("none")))
+        return Simulation(case.scenario)
 
 
-def replay(folder, policy, capacities, jobs, **settings):
+def schedule(ready, policy, run=0):
+    """`policy` is a built-in's name, a Player, a Policy or a function."""
+    if isinstance(policy, str):
+        player, params = build_policy(PolicySpec(policy), ready)
+    elif isinstance(policy, Player):
+        player, params = policy, None
+    else:
+        player, params = Player(policy if isinstance(policy, Policy) else Scorer(policy)), None
+    return ready.run(player, params, ready.scenario.stream(run), run)
+
+
+def replay(folder, policy, capacities, jobs, names=None, **settings):
     """Each job's DC in file order (None if blocked), and the metrics."""
-    ready = bench(**files(folder, capacities, jobs), **settings)
-    choice = Choice(policy) if isinstance(policy, str) else Choice("own", function=policy)
-    outcome = ready.run(*build_policy(choice, ready.scenario), ready.stream(0), mrbi_min=True)
-    placed = outcome.placed[np.argsort(ready.scenario.source.row)]
-    return [None if dc < 0 else dc for dc in placed.tolist()], outcome.metrics
+    ready = simulation(**files(folder, capacities, jobs, names), **settings)
+    done = schedule(ready, policy)
+    placed = done.placed[np.argsort(ready.scenario.source.row)]
+    return [None if dc < 0 else dc for dc in placed.tolist()], ready.meter.all(
+        done, ("mrbi_min", "machines_on")
+    )
 
 
 def random_case(seed, jobs=120):

@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from drlalloc.policies.catalogue import PAPER_POLICIES
 from drlalloc.report.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, RULED_OUT
-from drlalloc.studies.placement.policies.catalogue import PAPER_POLICIES
 from drlalloc.studies.placement.report.claims import judge_all
 from drlalloc.studies.placement.report.learning import distinct_curves, training_times
 from drlalloc.studies.placement.report.series import series_of

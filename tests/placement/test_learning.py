@@ -110,7 +110,13 @@ def test_training_and_tuning_never_hold_a_test_job(tmp_path):
     settings = PlacementSettings(**files(tmp_path, [[9]], jobs), policies=["trunk-reservation"], split="test")
     task = STUDY.training(settings, Context("train", tmp_path)).args
     (cell,) = STUDY.plan(settings, Context("evaluate", tmp_path)).cells
-    seen = [task.train, task.mix, task.validation, cell.fits["trained"].args.source, cell.args[1].source]
+    seen = [
+        task.scenario.source,
+        task.scenario.mix,
+        task.validation,
+        cell.fits["trained"].args.source,
+        cell.args.scenario.source,
+    ]
     assert [part.sizes.tolist() for part in seen] == [[[1]], [[1]], [[2]], [[2]], [[3]]]
 
 
@@ -125,7 +131,7 @@ def test_the_shipped_learners_earn_their_keep_on_test_streams():
 def test_headroom_trains_on_a_sample_of_a_large_cluster(tmp_path):
     settings = PlacementSettings(algo="headroom", dcs=160, load=[500, 3000])
     small = scaled_down(STUDY.training(settings, Context("train", tmp_path)).args, 1000)
-    assert (small.cluster.dcs, small.erlangs) == (16, (50, 300))
+    assert (small.scenario.cluster.dcs, small.erlangs) == (16, (50, 300))
 
 
 @pytest.mark.parametrize("load", [None, 12])

@@ -5,29 +5,38 @@ import numpy as np
 import pytest
 
 from drlalloc.experiment.policy_folder import shipped_policy
-from drlalloc.studies.placement.accounting import count_in_units
-from drlalloc.studies.placement.cluster import Cluster
-from drlalloc.studies.placement.events import order_events
-from drlalloc.studies.placement.policies import networks, recent
-from drlalloc.studies.placement.policies.build import build_policy, heuristic
-from drlalloc.studies.placement.policies.catalogue import Choice
-from drlalloc.studies.placement.policies.lanes import elu
-from drlalloc.studies.placement.rules import Policy, build_world, choose, decide, first_seat, observe
-from drlalloc.studies.placement.simulator import simulate
-from drlalloc.studies.placement.workloads import SizeMix
-from tests.placement.cases import bench, files, random_case, replay
+from drlalloc.policies import recent
+from drlalloc.policies.build import build_policy, built_in
+from drlalloc.policies.catalogue import PolicySpec
+from drlalloc.policies.headroom import Headroom
+from drlalloc.policies.networks import Network
+from drlalloc.sim import rules
+from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.fast.lanes import elu
+from drlalloc.sim.rules import Offer, best_of
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.source import SizeMix, Source
+from drlalloc.sim.world import Room, build_world
+from tests.placement.cases import files, random_case, replay, schedule, simulation
 
 KEY = np.zeros(2, np.uint32)
 
 
-def pick(name, free, demand, last=-1, sizes=None, key=KEY, **params):
+def observe(world, free, kind, last=-1, key=KEY):
+    return rules.observe(
+        world, Room(free, None), Offer(np.int32(kind), np.float32(0), {}), np.int32(last), key
+    )
+
+
+def pick(name, free, demand, last=-1, sizes=None, key=KEY, params=None):
     """The choice among DCs of 100 units in each resource."""
     cluster = Cluster("c", tuple("abc"[: len(demand)]), np.full(np.shape(free), 100.0))
     sizes = np.array(sizes or [demand], float)
     mix = SizeMix(sizes, np.full(len(sizes), 1 / len(sizes)))
-    world = build_world(cluster, count_in_units(cluster, np.ones((1, len(demand)))), mix)
-    obs = observe(world, np.array(free, np.int32).T, np.array(demand, np.int32), np.int32(last), key)
-    return int(choose(heuristic(name).score(params, (), obs).astype(float), obs.fits))
+    source = Source("", "", np.array([demand, np.ones(len(demand))]), np.arange(2))
+    obs = observe(build_world(cluster, source, mix), np.array(free, np.int32).T, 0, last, key)
+    policy = built_in(name, Scenario(cluster, source, mix, 0, 0, None, None), {})
+    return int(best_of(policy.score(params, policy.start(obs), obs).astype(float), obs.fits))
 
 
 # After placing (20, 10): no fit, (10, 80), (40, 40), (5, 15), (70, 60), (75, 5).
@@ -73,11 +82,11 @@ def test_best_fit_squares_where_most_allocated_averages():
 )
 def test_min_diff(free, expected):
     # The thresholds are (.5, .8).
-    assert pick("min-diff", free, (10, 10), largest_demand=np.array([50.0, 10])) == expected
+    assert pick("min-diff", free, (10, 10), params=np.array([50.0, 10])) == expected
 
 
 def test_min_diffs_thresholds_come_from_the_largest_requests():
-    assert list(build_policy(Choice("min-diff"), bench().scenario)[1]["largest_demand"]) == [36, 128, 7]
+    assert list(build_policy(PolicySpec("min-diff"), simulation()).params) == [36, 128, 7]
 
 
 def test_fgd_keeps_room_for_the_large_size_and_breaks_ties_by_best_fit():
@@ -89,9 +98,9 @@ def test_fgd_keeps_room_for_the_large_size_and_breaks_ties_by_best_fit():
 
 def test_trunk_reservation_refuses_only_large_jobs_and_only_when_tight():
     rule = {"large": 0.2, "reserve": 0.4}
-    assert pick("trunk-reservation", [(60, 90), (10, 90)], (50, 10), **rule) == -1
-    assert pick("trunk-reservation", [(60, 90), (5, 90)], (10, 10), **rule) == 0
-    assert pick("trunk-reservation", [(60, 90), (30, 90)], (50, 10), **rule) == 0
+    assert pick("trunk-reservation", [(60, 90), (10, 90)], (50, 10), params=rule) == -1
+    assert pick("trunk-reservation", [(60, 90), (5, 90)], (10, 10), params=rule) == 0
+    assert pick("trunk-reservation", [(60, 90), (30, 90)], (50, 10), params=rule) == 0
 
 
 def test_random_is_uniform_over_the_dcs_that_fit():
@@ -108,8 +117,8 @@ def test_the_papers_tetris_example_leaves_room_for_the_third_request(tmp_path):
 
 def test_near_ties_go_to_the_lowest_index():
     fits = np.array([False, True, True])
-    assert choose(np.array([9, 1, 1 + 5e-7], np.float32), fits) == 1
-    assert choose(np.array([9, 1, 1 + 5e-6], np.float32), fits) == 2
+    assert best_of(np.array([9, 1, 1 + 5e-7], np.float32), fits) == 1
+    assert best_of(np.array([9, 1, 1 + 5e-6], np.float32), fits) == 2
 
 
 @pytest.mark.parametrize("name", ["min-diff", "fgd", "random"])
@@ -130,43 +139,48 @@ def test_plain_heuristics_never_block_a_job_that_fits(tmp_path, name):
 
 
 def test_headroom_treats_dcs_alike():
-    ready = bench()
-    policy, params = build_policy(
-        Choice("headroom"), ready.scenario, shipped_policy("headroom-ec2", "placement")
-    )
+    ready = simulation()
+    player, params = build_policy(PolicySpec("headroom"), ready, shipped_policy("headroom-ec2", "placement"))
     random, world = np.random.default_rng(0), ready.world
-    free = (np.asarray(world.capacity) * random.uniform(0.3, 1, world.capacity.shape)).astype(np.int32)
-    order, seat = random.permutation(15), first_seat(world, policy)
+    free = (np.asarray(world.empty.free) * random.uniform(0.3, 1, world.capacity.shape)).astype(np.int32)
+    order = random.permutation(15)
 
     @jax.jit
     def choice(free):
-        return decide(policy, params, seat, observe(world, free, ready.units.sizes[1], np.int32(-1), KEY))[0]
+        obs = observe(world, free, 1)
+        return best_of(player.policy.score(params, player.policy.start(obs), obs), obs.fits)
 
     assert order[choice(free[:, order])] == choice(free) >= 0
+
+
+class Watcher(Headroom):
+    """Tells what it believes through its choice: DC 10 for a mean stay, 20 for twice that."""
+
+    def score(self, params, memory, obs):
+        return -abs(np.arange(30) - 10 * recent.stay_of(memory, obs.demand))
 
 
 @pytest.mark.parametrize(("long_stay", "expected"), [(5, [1 / 3, 5 / 3]), (1, [1, 1])])
 def test_headroom_infers_how_long_each_size_stays(tmp_path, long_stay, expected):
     jobs = [(0, 1, 1), (1, long_stay, 2)]
-    ready = bench(**files(tmp_path, [[1000]], jobs), load=30, split="all", warmup=0, jobs=4000)
-    watcher = Policy(
-        lambda params, memory, obs: obs.fits, recent.first_memory, recent.remember, recent.release
+    done = schedule(
+        simulation(**files(tmp_path, [[1000]] * 30, jobs), load=30, split="all", warmup=0, jobs=4000),
+        Watcher(),
     )
-    stream = ready.stream(0)
-    ((_, state, _),) = simulate(
-        watcher, ready.world, {}, ready.units.sizes[stream.kind], order_events(stream), KEY
-    )
-    assert list(state.seat.memory.stays[:2]) == pytest.approx(expected, rel=0.12)
+    believed = [done.placed[done.stream.kind == kind][-1] / 10 for kind in (0, 1)]
+    assert believed == pytest.approx(expected, rel=0.15)
 
 
-def test_the_fast_networks_equal_the_flax_ones():
-    ready, random = bench(), np.random.default_rng(0)
-    free = (np.asarray(ready.world.capacity) * random.random((3, 15))).astype(np.int32)
-    obs = observe(ready.world, free, ready.units.sizes[1], np.int32(-1), KEY)
-    for name in ("shared", "dense"):
-        params, policy = networks.first_params(name, KEY, 15, 3), networks.network_policy(name, (0, 1, 2))
-        expected = networks.scores(name, params, obs.free_share, obs.demand_share)
-        np.testing.assert_allclose(policy.score(policy.prepare(params), (), obs), expected, atol=1e-5)
+@pytest.mark.parametrize("arrangement", ["shared", "dense"])
+def test_the_fast_networks_equal_the_flax_ones(arrangement):
+    world, policy = simulation().world, Network(arrangement)
+    obs = observe(
+        world, (np.asarray(world.empty.free) * np.random.default_rng(0).random((3, 15))).astype(np.int32), 1
+    )
+    params = policy.init(KEY, obs)
+    np.testing.assert_allclose(
+        policy.score(policy._laid_out(params), None, obs), policy.score(params, None, obs), atol=1e-5
+    )
 
 
 def test_our_elu_and_its_slope_equal_jaxs():

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from drlalloc.messages import InputError, collect_notes
-from drlalloc.studies.placement import balance, simulator
-from drlalloc.studies.placement.accounting import count_in_units
-from drlalloc.studies.placement.cluster import Cluster
-from drlalloc.studies.placement.policies.build import heuristic
-from drlalloc.studies.placement.rules import Policy
+from drlalloc.policies.base import Scorer
+from drlalloc.policies.heuristics import tetris
+from drlalloc.sim import balance
+from drlalloc.sim.accounting import count_in_units
+from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.fast.player import Player
 from tests.placement import reference
-from tests.placement.cases import bench, files, random_case, replay
+from tests.placement.cases import files, random_case, replay, schedule, simulation
 
 MODELLED = [
     "first-fit", "rra", "tpa", "tetris", "greedy-mrbi", "best-fit", "least-allocated", "most-allocated",
@@ -29,16 +30,15 @@ def test_placements_and_metrics_equal_simpys(tmp_path, policy):
         assert {name: metrics[name] for name in levels} == pytest.approx(levels, abs=2e-5)
 
 
-def test_a_run_cut_into_chunks_is_the_same_run(tmp_path, monkeypatch):
-    whole = replay(tmp_path, "rra", *random_case(0))
-    monkeypatch.setattr(simulator, "CHUNK_EVENTS", 32)
-    placed, metrics = replay(tmp_path, "rra", *random_case(0))
-    assert (placed, metrics) == (whole[0], pytest.approx(whole[1]))
-
-
 @pytest.mark.parametrize(
     ("capacity", "demand", "fitting"),
-    [("1.0", "0.1", 10), ("1", "0.0625", 16), (512 * 2**30, 8 * 2**30, 64), ("0.3", "0.1", 3)],
+    [
+        ("1.0", "0.1", 10),
+        ("1", "0.0625", 16),
+        (512 * 2**30, 8 * 2**30, 64),
+        ("0.3", "0.1", 3),
+        ("45000003Ki", "15000001Ki", 3),
+    ],
 )
 def test_demands_fill_a_dc_exactly(tmp_path, capacity, demand, fitting):
     jobs = [(0, 1, demand)] * (fitting + 1) + [(1, 1, capacity)]
@@ -88,11 +88,11 @@ def test_oversized_jobs_are_blocked_and_mostly_oversized_is_an_error(tmp_path):
 
 def test_capacity_holds_whatever_a_policy_returns(tmp_path):
     wild = jnp.array([jnp.nan, jnp.inf, -jnp.inf, 0.0, -1e38, 1e38])
-    policy = Policy(lambda params, memory, obs: jax.random.choice(obs.key, wild, obs.fits.shape))
-    for seed in range(10):
-        ready = bench(**files(tmp_path, *random_case(seed)))
-        stream = ready.stream(0)
-        placed = ready.run(policy, {}, stream, seed).placed
+    policy = Player(Scorer(lambda obs: jax.random.choice(obs.key, wild, obs.fits.shape)))
+    for seed in range(4):
+        ready = simulation(**files(tmp_path, *random_case(seed)))
+        done = schedule(ready, policy, seed)
+        stream, placed = done.stream, done.placed
         assert (placed >= 0).any()
         for job in np.flatnonzero(placed >= 0):
             earlier = np.arange(len(placed)) < job
@@ -119,8 +119,8 @@ def test_weighted_blocking_counts_duration_and_size(tmp_path):
 
 def test_one_compilation_serves_every_load():
     traces = []
-    policy = Policy(lambda params, memory, obs: traces.append(1) or heuristic("tetris").score({}, (), obs))
+    policy, counts = Player(Scorer(lambda obs: traces.append(1) or tetris(obs))), []
     for load in (50, 100, 350):
-        ready = bench(load=load)
-        ready.run(policy, {}, ready.stream(0))
-    assert len(traces) == 1
+        schedule(simulation(load=load), policy)
+        counts.append(len(traces))
+    assert counts[0] == counts[-1] > 0

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from drlalloc.cli.output import format_summary, format_table
+from drlalloc.policies.catalogue import PAPER_POLICIES
 from drlalloc.report.lettering import figure_texts
 from drlalloc.report.metrics import Headline
-from drlalloc.studies.placement.policies.catalogue import PAPER_POLICIES
 from drlalloc.studies.placement.report.build import build_report
 from drlalloc.studies.placement.report.headline import headline
 from drlalloc.studies.placement.report.planner import advise

@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from drlalloc.messages import InputError
-from drlalloc.studies.placement.cluster import read_cluster
+from drlalloc.studies.placement.clusters import build_clusters
+from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.traces.jobs import read_jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -68,7 +69,8 @@ def test_damaged_text_gives_valid_numbers_or_a_clear_error(tmp_path, edits):
         assert (values >= 0).all()
     (tmp_path / "cluster.csv").write_text(text.replace("arrival", "count"))
     with suppress(InputError):
-        assert (read_cluster(tmp_path / "cluster.csv").capacity.sum(axis=0) > 0).all()
+        (cluster,) = build_clusters(PlacementSettings(cluster=str(tmp_path / "cluster.csv")), [None])
+        assert (cluster.capacity.sum(axis=0) > 0).all()
 
 
 @many

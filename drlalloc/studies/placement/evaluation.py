@@ -1,146 +1,121 @@
-"""A cell of the placement study: one policy in one scenario, over all its runs."""
+"""A cell of the placement study: one policy in one scenario, over its runs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.cores import map_on_cores
-from drlalloc.learn.seeds import generator_for, key_for
-from drlalloc.messages import InputError, note
+from drlalloc.messages import note
+from drlalloc.policies.build import build_policy, explaining_nan
 from drlalloc.report.results import runs_table
-from drlalloc.studies.placement import metrics
-from drlalloc.studies.placement.accounting import count_in_units
-from drlalloc.studies.placement.events import order_events
-from drlalloc.studies.placement.policies.build import build_policy
-from drlalloc.studies.placement.policies.catalogue import Choice
-from drlalloc.studies.placement.rules import Policy, build_world
-from drlalloc.studies.placement.scenario import Scenario
-from drlalloc.studies.placement.simulator import simulate
-from drlalloc.studies.placement.streams import Arrivals, Stream, replay
+from drlalloc.sim.metrics import Schedule
+from drlalloc.sim.objectives import WAITS
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.simulation import Simulation
+from drlalloc.studies.placement.cells import Evaluation
 
 _LOAD_TOLERANCE = 0.05
+_CURVE_POINTS = 50
+_NOTICEABLE_GROWTH = 0.003  # of the counted jobs
 
 
 @dataclass(frozen=True)
-class Outcome:
-    placed: np.ndarray  # [jobs] the DC, or -1
+class _Measured:
     metrics: dict[str, float]
     offered_erlangs: float
-
-
-class Bench:
-    """A scenario made ready to run policies on."""
-
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario = scenario
-        self.units = count_in_units(scenario.cluster, scenario.source.sizes)
-        self.world = build_world(scenario.cluster, self.units, scenario.mix)
-        self._arrivals = None if scenario.erlangs is None else Arrivals(scenario.source)
-        self._class_names, self._class_of = scenario.size_classes()
-        self._largest_share = scenario.cluster.largest_share(scenario.source.sizes)
-
-    def stream(self, run: int) -> Stream:
-        """It depends on the seed, the workload, its split, the load and the run, and on nothing else."""
-        scenario, source = self.scenario, self.scenario.source
-        if self._arrivals is None:
-            return replay(source, scenario.scale, scenario.warmup, scenario.jobs)
-        assert scenario.erlangs is not None and scenario.jobs is not None
-        random = generator_for(scenario.seed, source.family, source.split, scenario.erlangs, run)
-        return self._arrivals.draw(random, scenario.erlangs, scenario.warmup, scenario.jobs)
-
-    def key(self, run: int) -> np.ndarray:
-        return key_for(self.scenario.seed, "policy", run)
-
-    def run(
-        self, policy: Policy, params: Any, stream: Stream, run: int = 0, mrbi_min: bool = False
-    ) -> Outcome:
-        dcs = self.scenario.cluster.dcs
-        events, window = order_events(stream), metrics.Window.of(stream)
-        time_after, decisions_after = window.share_after(events.time), metrics.decisions_after(events, stream)
-        levels, reward, lowest = np.zeros(len(metrics.LEVELS)), 0.0, 0.0
-        balance = np.full(dcs, metrics.STEPS, np.int32)
-        demand = self.units.sizes.take(stream.kind, axis=0)
-        for span, state, trail in simulate(policy, self.world, params, demand, events, self.key(run)):
-            count = span.stop - span.start
-            changes = np.array(
-                [np.asarray(level)[:count] for level in metrics.level_changes(trail.shares)], float
-            )
-            levels += changes @ time_after[span]
-            reward += (changes[1:] @ decisions_after[span]).sum()
-            if mrbi_min:
-                balance, steps = metrics.lowest_balance_changes(balance, trail)
-                lowest += np.asarray(steps)[:count] @ time_after[span]
-            if policy.may_give_nan and state.seat.gave_nan:
-                raise FloatingPointError
-
-        placed = np.asarray(state.placed)[: len(demand)]
-        blocked, held = placed < 0, window.share_held(stream)
-        means = metrics.EMPTY_LEVELS + levels / metrics.STEPS / dcs
-        values = {
-            "blocking": float(metrics.blocking(blocked, stream)),
-            "blocking_weighted": float(metrics.blocking(blocked, stream, self.job_weights(stream))),
-            **dict(zip(metrics.LEVELS, means, strict=True)),
-            **({"mrbi_min": 1 + lowest / metrics.STEPS} if mrbi_min else {}),
-            "reward": 2 * dcs + reward / metrics.STEPS,
-            **self._utilization(stream, held * ~blocked),
-            **self._blocking_by_class(stream, blocked),
-        }
-        return Outcome(placed, values, float(held.sum()))
-
-    def job_weights(self, stream: Stream) -> np.ndarray:
-        weights: np.ndarray = stream.duration * self._largest_share[stream.kind]
-        return weights
-
-    def _utilization(self, stream: Stream, held: np.ndarray) -> dict[str, float]:
-        cluster, sizes = self.scenario.cluster, self.scenario.source.sizes
-        used = np.bincount(stream.kind, held, len(sizes)) @ sizes / cluster.capacity.sum(axis=0)
-        return {f"utilization_{name}": share for name, share in zip(cluster.resources, used, strict=True)}
-
-    def _blocking_by_class(self, stream: Stream, blocked: np.ndarray) -> dict[str, float]:
-        counted = slice(stream.warmup, None)
-        cases = 2 * self._class_of[stream.kind[counted]] + blocked[counted]
-        counts = np.bincount(cases, minlength=2 * len(self._class_names)).reshape(-1, 2)
-        pairs = zip(self._class_names, counts.tolist(), strict=True)
-        return {f"blocking:{name}": lost / (kept + lost) for name, (kept, lost) in pairs if kept + lost}
+    backlog: np.ndarray | None
+    tables: dict[str, pd.DataFrame]
 
 
 def evaluate_cell(
-    args: tuple[Choice, Scenario, bool, bool], trained: Trained | None = None
+    args: Evaluation, trained: Trained | None = None, runs: range | None = None
 ) -> dict[str, pd.DataFrame]:
-    choice, scenario, mrbi_min, with_placements = args
-    bench = Bench(scenario)
-    policy, params = build_policy(choice, scenario, trained)
-    tables = {}
+    scenario, simulation, runs = args.scenario, Simulation(args.scenario), runs or range(args.runs or 1)
+    player, params = build_policy(args.policy, simulation, trained)
 
-    def one_run(run: int) -> tuple[dict[str, float], float]:
-        stream = bench.stream(run)
-        outcome = bench.run(policy, params, stream, run, mrbi_min)
-        if run == 0 and with_placements:
-            tables["placements"] = _placements(scenario, stream, outcome.placed)
-        return outcome.metrics, outcome.offered_erlangs
+    def play(some: range) -> list[_Measured]:
+        streams = [scenario.stream(run) for run in some]
+        if len(some) > 1:
+            schedules = simulation.run_together(player, params, streams, some)
+        else:
+            schedules = [simulation.run(player, params, streams[0], some[0])]
+        return [
+            _measure(args, simulation, schedule, run) for schedule, run in zip(schedules, some, strict=True)
+        ]
 
-    try:
+    step = simulation.runs_at_once()
+    first, *others = (runs[at : at + step] for at in range(0, len(runs), step))
+    with explaining_nan(args.policy.name):
         # The first run compiles, so it goes alone.
-        outcomes = [one_run(0), *map_on_cores(one_run, range(1, scenario.runs))]
-    except FloatingPointError:
-        raise InputError(
-            f"The policy {choice.name} gave NaN for a DC that fits. Guard divisions and logarithms, "
-            "as in jnp.where(x > 0, y / x, 0), and use -inf to rule a DC out."
-        ) from None
-    offered = float(np.mean([erlangs for _, erlangs in outcomes]))
-    if scenario.erlangs and abs(offered / scenario.erlangs - 1) > _LOAD_TOLERANCE:
+        measured = [one for batch in [play(first), *map_on_cores(play, others)] for one in batch]
+    _check_load(scenario, measured)
+    left_out = WAITS if _keeps_growing(args, measured) else ()
+    values = [
+        {name: value for name, value in one.metrics.items() if name not in left_out} for one in measured
+    ]
+    names = dict.fromkeys(name for one in measured for name in one.tables)
+    tables = {
+        name: pd.concat([one.tables.get(name) for one in measured], ignore_index=True) for name in names
+    }
+    return tables | {"runs": runs_table(values)}
+
+
+def _measure(args: Evaluation, simulation: Simulation, schedule: Schedule, run: int) -> _Measured:
+    scenario, meter = args.scenario, simulation.meter
+    tables = {"placements": _placements(scenario, schedule)} if run == 0 and args.placements else {}
+    if scenario.fill:
+        requested, allocated = meter.allocation(schedule)
+        marks = np.linspace(0, scenario.fill, _CURVE_POINTS + 1).round(12)
+        curve = np.interp(marks, np.append(0, requested), np.append(0, allocated))
+        tables["allocation"] = pd.DataFrame({"run": run, "requested": marks, "allocated": curve})
+    offered = float(schedule.offered.sum()) if scenario.erlangs else np.nan
+    backlog = meter.backlog(schedule) if scenario.may_not_settle else None
+    return _Measured(meter.all(schedule, args.extras), offered, backlog, tables)
+
+
+def _check_load(scenario: Scenario, measured: list[_Measured]) -> None:
+    offered = float(np.mean([one.offered_erlangs for one in measured]))
+    if (
+        scenario.erlangs
+        and abs(offered / (wanted := scenario.erlangs * scenario.growth) - 1) > _LOAD_TOLERANCE
+    ):
         note(
-            f"The runs offered {offered:.4g} Erlangs where {scenario.erlangs:g} were asked for. "
-            "Raise --runs, --jobs or --warmup."
+            f"The runs offered {offered:.4g} Erlangs where {wanted:g} were asked for. Raise --runs, --jobs or --warmup."
         )
-    return tables | {"runs": runs_table([values for values, _ in outcomes])}
 
 
-def _placements(scenario: Scenario, stream: Stream, placed: np.ndarray) -> pd.DataFrame:
-    rows = scenario.source.row
-    job = np.arange(len(placed)) if rows is None else rows[stream.job]
-    table = pd.DataFrame({"job": job, "dc": np.where(placed < 0, np.nan, placed)})
-    return table.sort_values("job", ignore_index=True) if scenario.erlangs is None else table
+def _keeps_growing(args: Evaluation, measured: list[_Measured]) -> bool:
+    """Whether the queue rises in every quarter, by at least half of what steady growth from empty would give."""
+    scenario, backlogs = args.scenario, [one.backlog for one in measured if one.backlog is not None]
+    if not backlogs or scenario.jobs is None:
+        return False
+    quarters = np.mean(backlogs, axis=0)
+    steady_rise = quarters[-1] * 0.75 * scenario.jobs / (scenario.warmup + 0.875 * scenario.jobs)
+    least = max(steady_rise / 2, _NOTICEABLE_GROWTH * scenario.jobs * scenario.growth)
+    if (np.diff(quarters) <= 0).any() or quarters[-1] - quarters[0] < least:
+        return False
+    note(
+        f"With {args.policy.name} at {scenario.erlangs:g} Erlangs on {scenario.cluster.dcs} DCs the queue keeps "
+        f"growing, from {quarters[0]:,.0f} to {quarters[-1]:,.0f} jobs, so no wait is given. "
+        "Lower the load, add capacity or give --patience."
+    )
+    return True
+
+
+def _placements(scenario: Scenario, schedule: Schedule) -> pd.DataFrame:
+    source, stream, ran = scenario.source, schedule.stream, schedule.placed >= 0
+    is_replay = scenario.erlangs is None and not scenario.fill
+    # Dividing last keeps decimal times as they were written.
+    origin = source.origin * stream.tick.denominator / 10**source.places / scenario.scale if is_replay else 0
+    start = (schedule.starts * float(stream.tick.numerator) + origin) / float(stream.tick.denominator)
+    table = pd.DataFrame(
+        {
+            "job": np.arange(len(stream)) if source.row is None else source.row[stream.job],
+            "dc": np.where(ran, schedule.placed, np.nan),
+            "dc_name": pd.Series(scenario.cluster.dc_names()[schedule.placed]).where(ran),
+            "start": np.where(ran, start, np.nan),
+        }
+    )
+    return table.sort_values("job", kind="stable", ignore_index=True) if is_replay else table

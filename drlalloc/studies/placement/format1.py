@@ -1,13 +1,17 @@
 """What folders of format 1 hashed. The names and defaults on the left are frozen."""
 
-from drlalloc.experiment.format1 import Format1, OldCell, OldFit, Shape, args, keys, record, section
-from drlalloc.experiment.study import Cell
+from typing import cast
+
+from drlalloc.experiment.format1 import Format1, OldCell, OldFit, Shape, keys, record, section
+from drlalloc.experiment.study import Cell, Fit
+from drlalloc.sim.scenario import Scenario
 
 _PACKAGE = "drlalloc.studies.placement"
 _CLUSTER = record("resources capacity")
 _SOURCE = record("family split sizes kind duration arrival row type_names")
 _MIX = record("sizes frequencies")
-_SCENARIO = record("seed runs warmup jobs erlangs scale", cluster=_CLUSTER, source=_SOURCE, mix=_MIX)
+_SCENARIO = record("seed warmup jobs erlangs scale", cluster=_CLUSTER, source=_SOURCE, mix=_MIX)
+_TUNING_RUNS = 5
 _NES = section(population=50, sigma=0.05, learning_rate=0.05, literal=False, episode=1000)
 _A2C = section(
     environments=8,
@@ -24,40 +28,71 @@ _HEADROOM = section(
 )
 
 
-def _policy_cell(cell: Cell) -> object | None:
-    """(choice, scenario), and for an evaluation also mrbi_min and placements."""
-    choice, scenario, *flags = cell.args
-    if choice.source is not None:
-        return None  # only the file's text was hashed, not what it read
-    named: dict[str, object] = {"name": choice.name, "source": None, "function_name": "", "keywords": {}}
-    return (named, _SCENARIO(scenario), *flags)
+def _scenario(scenario: Scenario, runs: int | None) -> dict[str, object] | None:
+    cluster = scenario.cluster
+    if any(
+        (cluster.devices, cluster.labels is not None, scenario.queue, scenario.growth != 1, scenario.fill)
+    ):
+        return None
+    return cast(dict[str, object], _SCENARIO(scenario)) | {"runs": runs}
 
 
-def _bound(cell: Cell) -> object:
-    cluster, source, erlangs = cell.args
-    return _CLUSTER(cluster), _SOURCE(source), erlangs
+def _timing(cell: Cell) -> tuple[object, ...] | None:
+    policy, scenario = cell.args.policy, _scenario(cell.args.scenario, cell.runs or cell.args.runs)
+    # Of a user's code only the file's text was hashed, not what it read.
+    if policy.code or policy.config or not scenario:
+        return None
+    return {"name": policy.name, "source": None, "function_name": "", "keywords": {}}, scenario
 
 
-def _learner(code: str, settings: Shape) -> OldFit:
-    task = record(
-        "erlangs seed network",
-        cluster=_CLUSTER,
-        train=_SOURCE,
-        validation=_SOURCE,
-        mix=_MIX,
-        settings=settings,
-    )
-    return OldFit(f"{_PACKAGE}.training.{code}", args(task), keys("policy train_seed workload reading"))
+def _evaluation(cell: Cell) -> object | None:
+    common = _timing(cell)
+    return common and (*common, "mrbi_min" in cell.args.extras, cell.args.placements)
+
+
+def _bound(cell: Cell) -> object | None:
+    scenario = cell.args
+    return _scenario(scenario, 1) and (_CLUSTER(scenario.cluster), _SOURCE(scenario.source), scenario.erlangs)
+
+
+def _trunk(fit: Fit) -> object | None:
+    return _scenario(fit.args, _TUNING_RUNS if fit.args.erlangs else 1)
+
+
+def _learner(code: str, settings: Shape, trained: dict[str, str]) -> OldFit:
+    """`trained` has the policies that this learner could train, with their objectives."""
+
+    def args(fit: Fit) -> object | None:
+        task, scenario = fit.args, fit.args.scenario
+        as_then = trained.get(task.policy.name) == task.objective
+        return (
+            (as_then or None)
+            and _scenario(scenario, 1)
+            and {
+                "erlangs": task.erlangs,
+                "seed": scenario.seed,
+                "network": task.network,
+                "cluster": _CLUSTER(scenario.cluster),
+                "train": _SOURCE(scenario.source),
+                "validation": _SOURCE(task.validation),
+                "mix": _MIX(scenario.mix),
+                "settings": settings(task.settings),
+            }
+        )
+
+    return OldFit(f"{_PACKAGE}.training.{code}", args, keys("policy train_seed workload reading"))
 
 
 FORMAT1: Format1 = {
-    "placement.evaluate": OldCell(f"{_PACKAGE}.evaluation:evaluate_cell", _policy_cell),
-    "placement.timing": OldCell(f"{_PACKAGE}.timing:timing_cell", _policy_cell),
+    "placement.evaluate": OldCell(f"{_PACKAGE}.evaluation:evaluate_cell", _evaluation),
+    "placement.timing": OldCell(f"{_PACKAGE}.timing:timing_cell", _timing),
     "placement.bound": OldCell(f"{_PACKAGE}.bound:bound_cell", _bound),
-    "placement.trunk": OldFit(
-        f"{_PACKAGE}.training.trunk:TrunkTuner", args(_SCENARIO), keys("policy workload")
+    "placement.trunk": OldFit(f"{_PACKAGE}.training.trunk:TrunkTuner", _trunk, keys("policy workload")),
+    "placement.nes": _learner("nes:NesLearner", _NES, {"nesrl": "reward"}),
+    "placement.a2c": _learner("a2c:A2cLearner", _A2C, {"a2c": "reward"}),
+    "placement.headroom": _learner(
+        "headroom:HeadroomLearner",
+        _HEADROOM,
+        {"headroom": "blocking", "headroom-weighted": "blocking_weighted"},
     ),
-    "placement.nes": _learner("nes:NesLearner", _NES),
-    "placement.a2c": _learner("a2c:A2cLearner", _A2C),
-    "placement.headroom": _learner("headroom:HeadroomLearner", _HEADROOM),
 }

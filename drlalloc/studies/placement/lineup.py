@@ -1,155 +1,184 @@
-"""From the user's policy names to what each cell needs: a choice, and any weights or fit."""
+"""From the user's policy names to what each cell needs: a spec, and any weights or fit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from drlalloc.experiment.policy_folder import load_policy, shipped_policy
-from drlalloc.experiment.study import Context, Fit, Task, Trained, resolve
-from drlalloc.messages import InputError, note, suggestion
-from drlalloc.studies.placement.cluster import build_clusters
-from drlalloc.studies.placement.policies.catalogue import (
-    ALGORITHM_OF,
-    PAPER_POLICIES,
-    POLICIES,
-    Choice,
-    is_source_file,
-    read_choice,
-)
-from drlalloc.studies.placement.scenario import Scenario
-from drlalloc.studies.placement.scenarios import Point
-from drlalloc.studies.placement.settings import PlacementSettings
-from drlalloc.studies.placement.streams import run_length
-from drlalloc.studies.placement.training.task import policy_name, training_erlangs, training_fit
+from drlalloc.experiment.resolver import BuiltIn, NamedPolicy, PolicyFolder
+from drlalloc.experiment.study import Context, Fit, Task, Trained
+from drlalloc.experiment.user_code import UserCode
+from drlalloc.messages import InputError, note
+from drlalloc.policies.catalogue import CATALOGUE, PAPER_POLICIES, PolicySpec
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.streams import run_length
+from drlalloc.studies.placement.cases import Case
+from drlalloc.studies.placement.clusters import build_clusters
+from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
+from drlalloc.studies.placement.settings import TRAINING_SETTINGS, PlacementSettings
+from drlalloc.studies.placement.training.fits import Training
 from drlalloc.studies.placement.workloads import Workload
 
-_TRAINING_SETTINGS = (
-    "algo",
-    "network",
-    "iterations",
-    "budget",
-    "train_load",
-    "train_dcs",
-    "nes",
-    "a2c",
-    "headroom",
-)
-_TUNING_RUNS, _TUNING_JOBS = 5, 100_000
+TRUNK = Task("placement.trunk", "drlalloc.studies.placement.training.trunk:TrunkTuner")
+_TUNING_JOBS = 100_000
+_FOLDER_SETTINGS = {"algo", "network", "resources", "dcs", "workload", "data"}
 
 
 @dataclass(frozen=True)
-class Entrant:
-    name: str
-    choice: Choice
+class Candidate:
+    """One policy of a comparison, and one training seed of it."""
+
+    label: str
+    policy: PolicySpec | UserCode
     train_seed: int | None = None
     trained: Fit | Trained | None = None
 
-    def fits(self, workload: Workload, point: Point) -> dict[str, Fit | Trained]:
-        if self.choice.name == "trunk-reservation":
-            return {"trained": _tuning(workload, point)}
+    def spec(self, scenario: Scenario) -> PolicySpec:
+        return spec_of_code(self.policy, scenario) if isinstance(self.policy, UserCode) else self.policy
+
+    def fits(self, workload: Workload, scenario: Scenario) -> dict[str, Fit | Trained]:
+        if self.policy == PolicySpec("trunk-reservation"):
+            return {"trained": _tuning(workload, scenario)}
         return {} if self.trained is None else {"trained": self.trained}
 
 
 def line_up(
-    settings: PlacementSettings, context: Context, workload: Workload, points: list[Point]
-) -> list[Entrant]:
-    unused = [
-        name for name in _TRAINING_SETTINGS if getattr(settings, name) != getattr(PlacementSettings(), name)
-    ]
-    if unused and not settings.train_seeds:
-        note(
-            f"Nothing is trained here, so {', '.join(unused)} changes nothing. Use --set train_seeds=1 to train."
+    settings: PlacementSettings,
+    context: Context,
+    workload: Workload,
+    cases: list[Case],
+    default: tuple[str, ...] = PAPER_POLICIES,
+) -> list[Candidate]:
+    policies = [NAMES.resolve(text, context.functions) for text in settings.chosen_policies(default)]
+    if not settings.train_seeds and not any(
+        isinstance(each, BuiltIn) and each.untrained for each in policies
+    ):
+        settings.note_unused(
+            *TRAINING_SETTINGS, when="unless policies are trained here, with --set train_seeds=1"
         )
-    entrants = []
-    for name in settings.chosen_policies(PAPER_POLICIES):
-        for entrant in _entrants(name, settings, context, workload, points[0].scenario):
-            obstacle = next(filter(None, (_obstacle(entrant, point.scenario) for point in points)), None)
+    candidates = []
+    for policy in policies:
+        for candidate in _candidates(policy, settings, workload, cases[0].scenario):
+            obstacle = next(filter(None, (_obstacle(candidate, case.scenario) for case in cases)), None)
             if obstacle is None:
-                entrants.append(entrant)
-                _describe(entrant, workload, points[0].scenario)
-            elif name in settings.policies or name == settings.baseline:
+                candidates.append(candidate)
+                _describe(candidate, workload, cases[0].scenario)
+            elif policy.label in settings.policies or policy.label == settings.baseline:
                 raise InputError(
-                    f"The policy {name} {obstacle}. Train one for this cluster with `drlalloc train`."
+                    f"The policy {policy.label} {obstacle}. Train one for this cluster with `drlalloc train`."
                 )
             else:
-                note(f"Skipping {name}: it {obstacle}.")
-    return entrants
+                note(f"Skipping {policy.label}: it {obstacle}.")
+    return candidates
 
 
-def _entrants(
-    name: str, settings: PlacementSettings, context: Context, workload: Workload, scenario: Scenario
-) -> Iterator[Entrant]:
-    if name in POLICIES and (Path(name) / "policy.json").is_file():
-        note(f"'{name}' is the built-in policy. For the folder of that name, write ./{name}.")
-    if name in context.functions or is_source_file(name):
-        choice = (
-            Choice(name, function=context.functions[name]) if name in context.functions else read_choice(name)
-        )
-        resolve(f"{__package__}.policies.build:check_user_policy")(choice, scenario)
-        yield Entrant(name, choice)
-    elif name in ALGORITHM_OF and settings.train_seeds:
-        algo = ALGORITHM_OF[name]
-        if name == "headroom-weighted":
-            weighted = settings.headroom.model_copy(update={"objective": "blocking_weighted"})
-            settings = settings.model_copy(update={"headroom": weighted})
-        (cluster,) = build_clusters(settings, [settings.train_dcs])
-        erlangs = training_erlangs(settings, workload, cluster, settings.train_load, None)
-        for seed in range(settings.seed, settings.seed + settings.train_seeds):
-            fit = training_fit(algo, settings, workload, cluster, erlangs, seed)
-            yield Entrant(policy_name(algo, settings), Choice(name), seed, fit)
-    elif name in ALGORITHM_OF:
-        # The Google policies have seen hundreds of sizes, so they suit a user's file best.
-        shipped = f"{name}-{'ec2' if workload.name == 'ec2' and not workload.is_file else 'google'}"
-        yield Entrant(name, Choice(name), trained=shipped_policy(shipped, "placement"))
-    elif name in POLICIES:
-        yield Entrant(name, Choice(name))
-    elif Path(name).is_dir():
-        trained = load_policy(Path(name), "placement")
-        if not {"algo", "network", "resources", "dcs", "workload", "data"} <= set(trained.info):
-            raise InputError(f"The policy in {name} is damaged (policy.json lacks settings). Train it again.")
-        yield Entrant(name, Choice(name), trained=trained)
-    else:
+def _candidates(
+    policy: NamedPolicy, settings: PlacementSettings, workload: Workload, scenario: Scenario
+) -> Iterator[Candidate]:
+    if isinstance(policy, BuiltIn):
+        yield from _built_in(policy, settings, workload)
+    elif isinstance(policy, UserCode):
+        if policy.trained is not None:
+            _check_folder(policy.label, policy.trained)
+        if policy.trained is None and settings.train_seeds and has_weights(policy, scenario):
+            for suffix, training in _trainings(settings, workload, policy):
+                for seed in range(settings.seed, settings.seed + settings.train_seeds):
+                    yield Candidate(policy.label + suffix, policy, seed, training.fit(seed, suffix))
+        else:
+            yield Candidate(policy.label, policy, trained=policy.trained)
+    elif isinstance(policy, PolicyFolder):
+        _check_folder(policy.label, policy.trained)
+        if code := policy.trained.info.get("code"):
+            raise InputError(
+                f"{policy.label} holds weights for your own policy, and a folder never runs code by itself. "
+                f"Name the code too, as in --policy {code}:weights={policy.label}"
+            )
+        yield Candidate(policy.label, PolicySpec(policy.label), trained=policy.trained)
+
+
+def _built_in(policy: BuiltIn, settings: PlacementSettings, workload: Workload) -> Iterator[Candidate]:
+    spec, entry = PolicySpec(policy.name), CATALOGUE[policy.name]
+    if not policy.learned:
+        yield Candidate(policy.label, spec)
+        return
+    if not (settings.train_seeds or policy.untrained or entry.shipped):
         raise InputError(
-            f"--policy {name} is no built-in policy, folder or file.py:function. {suggestion(name, POLICIES)}"
+            f"No trained {policy.name} comes with drlalloc. Train it with `drlalloc train --policy {policy.name}`, "
+            "or here with --set train_seeds=1."
         )
+    # The Google policies have seen hundreds of sizes, so they suit a user's file best.
+    shipped = f"{policy.name}-{'ec2' if workload.name == 'ec2' and not workload.is_file else 'google'}"
+    trainings = _trainings(settings, workload, policy.name)
+    for suffix, training in (
+        trainings if settings.train_seeds and not policy.untrained else [("", trainings[0][1])]
+    ):
+        weights = policy.weights(
+            settings.train_seeds,
+            lambda index, training=training, suffix=suffix: training.fit(settings.seed + index, suffix),  # type: ignore[misc]
+            shipped,
+        )
+        for index, trained in weights.items():
+            yield Candidate(
+                policy.label + suffix, spec, None if index is None else settings.seed + index, trained
+            )
 
 
-def _obstacle(entrant: Entrant, scenario: Scenario) -> str | None:
-    if entrant.trained is None:
+def _trainings(
+    settings: PlacementSettings, workload: Workload, policy: str | UserCode
+) -> list[tuple[str, Training]]:
+    """One for each combination of the learner's listed settings, with the ending of its label."""
+    (cluster,) = build_clusters(settings, [settings.train_dcs])
+    algo = CATALOGUE[policy].algo if isinstance(policy, str) else settings.algo
+    assert algo is not None
+    return [
+        (suffix, Training(variant, workload, cluster, policy, algo, settings.train_load))
+        for suffix, variant in settings.variants(algo)
+    ]
+
+
+def _check_folder(label: str, trained: Trained) -> None:
+    if not set(trained.info) >= _FOLDER_SETTINGS:
+        raise InputError(f"The policy in {label} is damaged (policy.json lacks settings). Train it again.")
+
+
+def _obstacle(candidate: Candidate, scenario: Scenario) -> str | None:
+    if candidate.trained is None:
         return None
-    info, cluster = entrant.trained.info, scenario.cluster
-    if sorted(info["resources"]) != sorted(cluster.resources):
+    info, cluster = candidate.trained.info, scenario.cluster
+    # The built-in networks put the resources back in their order; a user's policy may not.
+    arrange = list if isinstance(candidate.policy, UserCode) else sorted
+    if arrange(info["resources"]) != arrange(cluster.resources):
         return f"was trained for the resources {', '.join(info['resources'])}, not {', '.join(cluster.resources)}"
     if info["network"] == "dense" and info["dcs"] != cluster.dcs:
         return f"has a dense network for {info['dcs']} DCs and cannot run on {cluster.dcs}"
     return None
 
 
-def _describe(entrant: Entrant, workload: Workload, scenario: Scenario) -> None:
-    if entrant.trained is None:
+def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> None:
+    trained = candidate.trained
+    if trained is None:
         return
-    info = entrant.trained.info
-    if isinstance(entrant.trained, Trained):
+    info = trained.info
+    if isinstance(trained, Trained):
         note(
-            f"On {workload.name}, {entrant.name} is a policy trained on {info['workload']} with {info['dcs']} DCs."
+            f"On {workload.name}, {candidate.label} is a policy trained on {info['workload']} with {info['dcs']} DCs."
         )
     same_jobs = set(info["data"].values()) & set(workload.data.values())
-    if scenario.source.split in ("train", "all") and (
+    if scenario.fill and same_jobs:
+        note(f"{candidate.label} was trained on other shuffles of these same jobs.")
+    elif scenario.source.split in ("train", "all") and (
         same_jobs or info["workload"] == workload.name == "google-synthetic"
     ):
         note(
-            f"{entrant.name} is being evaluated on its own training jobs, which flatters it. Use --split test."
+            f"{candidate.label} is being evaluated on its own training jobs, which flatters it. Use --split test."
         )
 
 
-def _tuning(workload: Workload, point: Point) -> Fit:
+def _tuning(workload: Workload, scenario: Scenario) -> Fit:
     """The same scenario on validation jobs, at a length that keeps the search quick."""
-    scenario, source = point.scenario, workload.source("validation")
+    source = workload.source("validation")
     if scenario.erlangs is None:
         validation = replace(scenario, source=source, warmup=0, jobs=_TUNING_JOBS)
     else:
         warmup, jobs = run_length(source, scenario.erlangs, None, None)
-        validation = replace(scenario, source=source, runs=_TUNING_RUNS, warmup=warmup, jobs=jobs)
+        validation = replace(scenario, source=source, warmup=warmup, jobs=jobs)
     name = f"trunk-reservation-{source.family}-{scenario.cluster.dcs}-{scenario.erlangs or scenario.scale:g}"
-    keys = {"policy": "trunk-reservation", "workload": workload.name}
-    return Fit(name, Task("placement.trunk", f"{__package__}.training.trunk:TrunkTuner"), validation, 1, keys)
+    return Fit(name, TRUNK, validation, 1, {"policy": "trunk-reservation", "workload": workload.name})

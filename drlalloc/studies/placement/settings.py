@@ -1,17 +1,48 @@
 """The settings of the placement study."""
 
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from drlalloc.experiment.settings import Count, Counts, Indices, Names, Positive, Positives, Section, Settings
+from drlalloc.experiment.settings import (
+    Count,
+    Counts,
+    Indices,
+    Names,
+    Positive,
+    Positives,
+    Section,
+    Settings,
+    split_names,
+)
+from drlalloc.sim.streams import MAX_JOBS
 from drlalloc.traces.google import TEST_PARTS, TRAIN_PARTS
 from drlalloc.traces.jobs import TIME_COLUMNS
-from drlalloc.traces.table import MAX_ROWS, column_name
+from drlalloc.traces.table import column_name
 
 MAX_DCS = 10_000
 MAX_RESOURCES = 16
-MAX_JOBS = MAX_ROWS
+MAX_VARIANTS = 200
+PAPER_CAPACITY = {"cpu": 64.0, "memory": 512.0, "disk": 50.0}
+PAPER_LOADS = (50, 100, 150, 200, 250, 300, 350)
+WORKLOADS = {
+    "ec2": "nine EC2 instance types, Poisson arrivals, exponential durations",
+    "google": "finished tasks of the Google 2011 trace, resampled to a load",
+    "google-synthetic": "a synthetic, log-normal stand-in for the Google trace",
+}
+LEARNERS = ("nes", "a2c", "headroom")  # each has a section of settings
+TRAINING_SETTINGS = (
+    "algo",
+    "objective",
+    "network",
+    "iterations",
+    "budget",
+    "train_load",
+    "train_dcs",
+    *LEARNERS,
+)
 
 Algorithm = Literal["nes", "a2c", "headroom"]
 Split = Literal["train", "validation", "test", "all"]
@@ -32,6 +63,14 @@ def _parse_capacity(value: Any) -> Any:
     return capacity
 
 
+def _column_names(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    texts = [value] if isinstance(value, str) else map(str, value)
+    return list(dict.fromkeys(column_name(name) for text in texts for name in split_names(text)))
+
+
+Columns = Annotated[tuple[str, ...], BeforeValidator(_column_names)]
 Capacity = Annotated[dict[str, Positive], BeforeValidator(_parse_capacity), Field(min_length=1)]
 Population = Annotated[int, Field(ge=2, le=10_000, multiple_of=2)]
 Episode = Annotated[int, Field(ge=2, le=100_000)]
@@ -92,7 +131,13 @@ class GoogleSettings(Section):
 
 
 class PlacementSettings(Settings):
-    path_keys: ClassVar[tuple[str, ...]] = (*Settings.path_keys, "workload", "cluster")
+    path_keys: ClassVar[tuple[str, ...]] = (*Settings.path_keys, "policy", "workload", "cluster")
+    rivals: ClassVar[tuple[tuple[str, ...], ...]] = (
+        ("load", "scale"),
+        ("capacity", "total_capacity", "cluster"),
+    )
+    default_tables: ClassVar[Mapping[str, Mapping[str, float]]] = {"capacity": PAPER_CAPACITY}
+    before: ClassVar[Mapping[str, object]] = {"machines_on": False}
 
     workload: str = "ec2"
     load: Positives | None = None
@@ -109,7 +154,17 @@ class PlacementSettings(Settings):
     cluster: str | None = None
     resources: Names | None = Field(default=None, min_length=1)
 
+    devices: str | None = None
+    match: Columns = ()
+    queue: Literal["retry", "fifo"] | None = None
+    patience: float | None = Field(default=None, ge=0)
+    growth: Positives | None = None
+    fill: Positive | None = None
+    labels: Columns = ()  # columns of the job file that policies may see
+
     algo: Algorithm = "nes"
+    policy: str | None = None  # what `train` trains, if not the algorithm's own policy
+    objective: str | None = None
     network: Literal["shared", "dense"] = "shared"
     iterations: Count | None = None
     budget: Budget = Budget()
@@ -119,9 +174,13 @@ class PlacementSettings(Settings):
     nes: NesSettings = NesSettings()
     a2c: A2cSettings = A2cSettings()
     headroom: HeadroomSettings = HeadroomSettings()
+    # Learner settings that were given as lists, by dotted name. Each combination is trained apart.
+    search: dict[str, tuple[bool | int | float | str, ...]] = Field(default_factory=dict)
 
     target_blocking: float = Field(default=0.01, ge=0, lt=1)
     mrbi_min: bool = False  # also measure the least balanced DC, and judge claim 4 on it
+    machines_on: bool | None = None  # by default, measured on a job file and with any of the cluster's rules
+    published: float | None = Field(default=None, ge=0, le=1)  # FGD's `allocated` in Weng et al. (2023)
     timing: bool = False  # measure decision times at the first point
     claims: bool = False  # judge the paper's claims in the report
 
@@ -132,10 +191,63 @@ class PlacementSettings(Settings):
             raise ValueError(f"the limit is {MAX_DCS:,} DCs")
         return counts
 
+    @field_validator("devices")
+    @classmethod
+    def _as_column(cls, name: str | None) -> str | None:
+        return name and column_name(name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_lists(cls, values: Any) -> Any:
+        """A learner's section keeps the first of a list, and `search` gets all of it."""
+        if not isinstance(values, dict) or not isinstance(values.get("search", {}), dict):
+            return values
+        values = dict(values)
+        for learner in LEARNERS:
+            for name, value in (section if isinstance(section := values.get(learner), dict) else {}).items():
+                tried = split_names(value)
+                if isinstance(tried, list | tuple) and tried:
+                    values[learner] = values[learner] | {name: tried[0]}
+                    if len(tried) > 1:
+                        values["search"] = values.get("search", {}) | {f"{learner}.{name}": tried}
+        return values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for rivals in (("load", "scale"), ("capacity", "total_capacity", "cluster")):
-            given = [f"--{name.replace('_', '-')}" for name in rivals if getattr(self, name) is not None]
-            if len(given) > 1:
-                raise ValueError(f"Give only one of {' and '.join(given)}.")
+        if self.patience is not None and not self.queue:
+            raise ValueError("--patience limits a wait, so it needs --queue retry or --queue fifo.")
+        if unknown := [name for name in self.search if name.partition(".")[0] not in LEARNERS]:
+            raise ValueError(f"search: '{unknown[0]}' is no learner's setting, such as nes.sigma.")
+        for learner in LEARNERS:
+            if len(list(itertools.islice(self.variants(learner), MAX_VARIANTS + 1))) > MAX_VARIANTS:
+                raise ValueError(
+                    f"The lists of {learner} settings give over {MAX_VARIANTS} combinations, the limit."
+                )
         return self
+
+    def variants(self, learner: str) -> Iterator[tuple[str, Self]]:
+        """These settings with each combination of the learner's lists, and the ending of its label."""
+        section: Section = getattr(self, learner)
+        lists = {
+            key.partition(".")[2]: each for key, each in self.search.items() if key.startswith(f"{learner}.")
+        }
+        for values in itertools.product(*map(dict.fromkeys, lists.values())):
+            try:
+                varied = section.model_validate(section.model_dump() | dict(zip(lists, values, strict=True)))
+            except ValidationError as error:
+                fault = error.errors()[0]
+                raise ValueError(f"{'.'.join(map(str, (learner, *fault['loc'])))}: {fault['msg']}.") from None
+            label = ",".join(f"{name}={getattr(varied, name)}" for name in lists)
+            yield f"[{label}]" if lists else "", self.model_copy(update={learner: varied})
+
+    @property
+    def has_job_file(self) -> bool:
+        return self.workload not in WORKLOADS
+
+    @property
+    def extra_metrics(self) -> tuple[str, ...]:
+        usual = self.has_job_file or any(
+            (self.devices, self.queue, self.growth, self.objective == "machines_on")
+        )
+        machines = usual if self.machines_on is None else self.machines_on
+        return ("mrbi_min",) * (self.mrbi_min or self.objective == "mrbi_min") + ("machines_on",) * machines

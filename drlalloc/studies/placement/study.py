@@ -2,25 +2,22 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task
+from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
 from drlalloc.messages import InputError
+from drlalloc.policies.catalogue import POLICIES
 from drlalloc.studies.placement import bound
-from drlalloc.studies.placement.cluster import build_clusters
+from drlalloc.studies.placement.cases import Case, plan_cases
+from drlalloc.studies.placement.cells import BOUND, EVALUATE, TIMING, Evaluation
 from drlalloc.studies.placement.format1 import FORMAT1
-from drlalloc.studies.placement.lineup import line_up
-from drlalloc.studies.placement.policies.catalogue import POLICIES
-from drlalloc.studies.placement.scenarios import check_scale, check_sizes, plan_points
-from drlalloc.studies.placement.settings import PlacementSettings
-from drlalloc.studies.placement.training.task import training_erlangs, training_fit
-from drlalloc.studies.placement.workloads import WORKLOADS, load_workload
+from drlalloc.studies.placement.lineup import Candidate, line_up
+from drlalloc.studies.placement.settings import WORKLOADS, PlacementSettings
+from drlalloc.studies.placement.training.fits import requested_fit
+from drlalloc.studies.placement.workloads import Workload
 
 if TYPE_CHECKING:
+    from drlalloc.report.metrics import Headline
     from drlalloc.report.page import Report
     from drlalloc.report.results import Results
-
-EVALUATE = Task("placement.evaluate", f"{__package__}.evaluation:evaluate_cell")
-TIMING = Task("placement.timing", f"{__package__}.timing:timing_cell")
-BOUND = Task("placement.bound", f"{__package__}.bound:bound_cell")
 
 
 class Placement(Study[PlacementSettings]):
@@ -32,48 +29,49 @@ class Placement(Study[PlacementSettings]):
     format1 = FORMAT1
 
     def training(self, settings: PlacementSettings, context: Context) -> Fit:
-        if len(settings.dcs or ()) > 1:
-            raise InputError("`train` takes one --dcs. A shared network then runs on any number.")
-        if settings.algo == "headroom" and settings.network == "dense":
-            raise InputError("headroom has a network of its own. Leave out --network.")
-        (cluster,) = build_clusters(
-            settings, [settings.train_dcs] if settings.train_dcs else settings.dcs or [None]
-        )
-        workload = load_workload(settings, cluster.resources, context)
-        check_scale(settings, workload)
-        check_sizes(workload.name, workload.source("train"), cluster)
-        erlangs = training_erlangs(
-            settings, workload, cluster, settings.train_load or settings.load, settings.scale
-        )
-        return training_fit(settings.algo, settings, workload, cluster, erlangs, settings.seed)
+        return requested_fit(settings, context)
 
     def plan(self, settings: PlacementSettings, context: Context) -> Plan:
-        workload, points = plan_points(settings, context)
-        entrants = line_up(settings, context, workload, points)
+        if settings.policy is not None and "policy" in settings.model_fields_set and not settings.policies:
+            raise InputError("`policy` names what `train` trains. Did you mean 'policies'?")
+        if context.command == "evaluate":
+            settings.note_unused("target_blocking", "claims", when="in `evaluate`, which writes no report")
+        workload, cases = plan_cases(settings, context)
+        candidates = line_up(settings, context, workload, cases)
         cells = []
-        for point in points:
-            scenario = point.scenario
-            for entrant in entrants:
-                keys = {"policy": entrant.name, "train_seed": entrant.train_seed, **point.keys}
-                fits = entrant.fits(workload, point)
-                args = (entrant.choice, scenario, settings.mrbi_min, settings.placements)
-                cells.append(Cell(keys, EVALUATE, args, fits))
-                if settings.timing and point is points[0]:
-                    cells.append(Cell(keys, TIMING, (entrant.choice, scenario), fits))
-            # The bound needs Poisson arrivals in steady state, so a replay has none.
-            if (
-                context.command != "evaluate"
-                and scenario.erlangs
-                and len(scenario.source.sizes) <= bound.MAX_SIZES
-            ):
-                problem = (scenario.cluster, scenario.source, scenario.erlangs)
-                cells.append(Cell(point.keys, BOUND, problem))
+        for case in cases:
+            for candidate in candidates:
+                cells += _cells(settings, workload, case, candidate, settings.timing and case is cases[0])
+            if context.command != "evaluate" and bound.applies(case.scenario):
+                cells.append(Cell(case.keys, BOUND, case.scenario))
         return Plan(cells, workload.data)
+
+    def policy_text(self, trained: Trained, folder: str) -> str:
+        return f"{trained.info['code']}:weights={folder}" if "code" in trained.info else folder
 
     def report(self, results: "Results") -> "Report":
         from drlalloc.studies.placement.report.build import build_report
 
         return build_report(results)
+
+    def headline(self, results: "Results") -> "Headline":
+        from drlalloc.studies.placement.report.headline import headline
+
+        return headline(results)
+
+
+def _cells(
+    settings: PlacementSettings, workload: Workload, case: Case, candidate: Candidate, timed: bool
+) -> list[Cell]:
+    scenario, keys = (
+        case.scenario,
+        {"policy": candidate.label, "train_seed": candidate.train_seed, **case.keys},
+    )
+    spec, fits = candidate.spec(scenario), candidate.fits(workload, scenario)
+    together = case.runs if scenario.may_not_settle else None
+    evaluation = Evaluation(spec, scenario, settings.extra_metrics, settings.placements, together)
+    cells = [Cell(keys, EVALUATE, evaluation, fits, None if together else case.runs)]
+    return cells + [Cell(keys, TIMING, Evaluation(spec, scenario, runs=case.runs), fits)] * timed
 
 
 STUDY = Placement()

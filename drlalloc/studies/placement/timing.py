@@ -2,53 +2,55 @@
 
 import time
 import timeit
-from functools import partial
 
 import jax
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from drlalloc.experiment.study import Trained
-from drlalloc.studies.placement import stepping
-from drlalloc.studies.placement.evaluation import Bench
-from drlalloc.studies.placement.events import order_events
-from drlalloc.studies.placement.policies.build import build_policy
-from drlalloc.studies.placement.policies.catalogue import Choice
-from drlalloc.studies.placement.rules import decide, first_seat
-from drlalloc.studies.placement.scenario import Scenario
-from drlalloc.studies.placement.simulator import simulate
+from drlalloc.policies.build import build_policy
+from drlalloc.sim import rewards, stepping
+from drlalloc.sim.environment import State, transition
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Memory, Params
+from drlalloc.sim.position import look
+from drlalloc.sim.rules import Choice, best_of
+from drlalloc.sim.simulation import Simulation
+from drlalloc.studies.placement.cells import Evaluation
 
 _REPEATS = 7
 _CALLS = 1000
 
 
-def timing_cell(args: tuple[Choice, Scenario], trained: Trained | None = None) -> dict[str, pd.DataFrame]:
+def timing_cell(args: Evaluation, trained: Trained | None = None) -> dict[str, pd.DataFrame]:
     """Microseconds of processor time a decision. A first, untimed pass compiles."""
-    choice, scenario = args
-    bench = Bench(scenario)
-    policy, params = build_policy(choice, scenario, trained)
-    stream, key = bench.stream(0), bench.key(0)
-    demand, events = bench.units.sizes[stream.kind], order_events(stream)
-
-    decide_one, look, step = jax.jit(partial(decide, policy)), jax.jit(stepping.look), jax.jit(stepping.step)
-    episode = stepping.Episode(
-        *jax.device_put(stepping.episode_arrays(stream, bench.units.sizes, len(demand)))
+    simulation, stream = Simulation(args.scenario), args.scenario.stream(0)
+    player, params = build_policy(args.policy, simulation, trained)
+    policy, world = player.policy, simulation.world
+    episode, laid_out = (
+        jax.device_put(simulation.prepare(stream, simulation.key(0))[0]),
+        policy._laid_out(params),
     )
-    position, seat = stepping.first_position(bench.world, len(demand)), first_seat(bench.world, policy)
-    asked, prepared = [], policy.prepare(params)
-    for _ in range(min(_CALLS, len(demand))):
-        asked.append((seat, look(bench.world, episode, position, key)))
-        dc, seat = decide_one(prepared, *asked[-1])
-        position = step(episode, position, dc)[0]
+
+    @jax.jit
+    def decide(params: Params, memory: Memory, obs: Observation) -> Array:
+        scores = policy.score(params, memory, obs).astype(np.float32)
+        return best_of(scores if scores.ndim == 1 else scores.max(axis=1), obs.fits)
+
+    step = jax.jit(lambda state, dc: transition(world, rewards.accepted, policy, state, Choice(dc))[:2])
+    state = State(episode, stepping.begin(world, episode, policy))
+    obs, asked = look(world, episode, state.progress.position), []
+    for _ in range(min(_CALLS, len(stream))):
+        asked.append((state.progress.position.memory, obs))
+        state, obs = step(state, decide(laid_out, *asked[-1]))
 
     def singly() -> int:
-        return len([np.asarray(decide_one(prepared, *question)[0]) for question in asked])
+        return len([np.asarray(decide(laid_out, *question)) for question in asked])
 
     def batched() -> int:
-        jax.block_until_ready(
-            [state for _, state, _ in simulate(policy, bench.world, params, demand, events, key)]
-        )
-        return len(demand)
+        jax.block_until_ready(player.play(world, params, episode))
+        return len(stream)
 
     rows = []
     for metric, work in (("single", singly), ("batched", batched)):

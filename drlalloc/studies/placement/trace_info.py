@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from drlalloc.studies.placement.cluster import PAPER_CAPACITY, Cluster, build_clusters
-from drlalloc.studies.placement.settings import PlacementSettings
-from drlalloc.studies.placement.streams import recorded_erlangs
-from drlalloc.studies.placement.workloads import Source, file_workload
+from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.source import Source
+from drlalloc.sim.streams import recorded_erlangs
+from drlalloc.studies.placement.clusters import build_clusters
+from drlalloc.studies.placement.settings import PAPER_CAPACITY, PlacementSettings
+from drlalloc.studies.placement.workloads import file_workload
 from drlalloc.traces.jobs import read_jobs
 
 _QUANTILES = {"min": 0, "median": 0.5, "90%": 0.9, "99%": 0.99, "max": 1}
@@ -15,7 +17,9 @@ _COMMONEST = 5
 
 
 def describe_trace(path: Path, settings: PlacementSettings) -> str:
-    (cluster,) = build_clusters(settings, (settings.dcs or [None])[:1])
+    (cluster,) = build_clusters(
+        settings.model_copy(update={"workload": str(path.absolute())}), (settings.dcs or [None])[:1]
+    )
     is_given = any((settings.cluster, settings.capacity, settings.total_capacity, settings.resources))
     jobs = read_jobs(path, cluster.resources if is_given else None)
     if not jobs.resources:

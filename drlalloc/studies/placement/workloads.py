@@ -1,26 +1,23 @@
 """Workloads and their training, validation and test jobs."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from drlalloc.experiment.study import Context
 from drlalloc.files import sha256_of
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError, note, suggestion
-from drlalloc.studies.placement.cluster import PAPER_CAPACITY
-from drlalloc.studies.placement.settings import GoogleSettings, PlacementSettings
+from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.source import SizeMix, Source
+from drlalloc.studies.placement.settings import PAPER_CAPACITY, WORKLOADS, GoogleSettings, PlacementSettings
 from drlalloc.traces import google
 from drlalloc.traces.jobs import Jobs, concatenate, read_jobs
-
-WORKLOADS = {
-    "ec2": "nine EC2 instance types, Poisson arrivals, exponential durations",
-    "google": "finished tasks of the Google 2011 trace, resampled to a load",
-    "google-synthetic": "a synthetic, log-normal stand-in for the Google trace",
-}
 
 # Table II of Wei et al. (2023): cores, GiB, Gbps.
 EC2_TYPES = {
@@ -47,42 +44,8 @@ _LOG_CORRELATION = (
 _LONGEST_SYNTHETIC_SECONDS = 7 * 3600  # the length of the training parts
 _SYNTHETIC_JOBS = 5000
 
-_EXACT_SIZES, _SAMPLED_SIZES = 512, 128
+_EXACT_SIZES, _EXACT_DEVICE_SIZES, _SAMPLED_SIZES = 512, 4096, 128
 _FILE_SHARES = {"train": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1), "all": (0, 1)}
-
-
-@dataclass(frozen=True)
-class Source:
-    """The jobs of one split, in order of arrival, to replay or to draw from."""
-
-    family: str  # names its random streams: a built-in workload, or "file"
-    split: str
-    sizes: np.ndarray  # [sizes, resources] float64, each once
-    kind: np.ndarray  # [jobs] index into sizes
-    duration: np.ndarray | None = None  # [jobs] int64 ticks; None means exponential
-    arrival: np.ndarray | None = None  # [jobs] int64 ticks
-    row: np.ndarray | None = None  # [jobs] the data row in the user's file
-    type_names: tuple[str, ...] = ()
-
-    @property
-    def relative_duration(self) -> np.ndarray:
-        """Each job's (mean) duration as a multiple of the overall mean."""
-        if self.duration is None:
-            return np.ones(len(self.kind))
-        if not self.duration.any():
-            raise InputError(
-                f"Every {self.split} job has duration 0, so there is no load. Check the durations."
-            )
-        relative: np.ndarray = self.duration / self.duration.mean()
-        return relative
-
-
-@dataclass(frozen=True)
-class SizeMix:
-    """Job sizes that a policy may know about, commonest first."""
-
-    sizes: np.ndarray  # [sizes, resources]
-    frequencies: np.ndarray  # [sizes]
 
 
 @dataclass(frozen=True)
@@ -99,27 +62,40 @@ class Workload:
             )
         return self.splits[split]
 
-    def training_mix(self) -> SizeMix:
-        """All training sizes or, where there are very many, an evenly spaced sample of the jobs."""
-        train = self.splits["train"]
-        kinds = train.kind
-        if len(train.sizes) > _EXACT_SIZES:
+    def mix(self, split: str, exact: bool = False) -> SizeMix:
+        """All the split's sizes or, where there are very many, an evenly spaced sample of its jobs."""
+        source = self.splits[split]
+        kinds = source.kind
+        if len(source.sizes) > (_EXACT_DEVICE_SIZES if exact else _EXACT_SIZES):
             kinds = np.sort(kinds)[
                 ((np.arange(_SAMPLED_SIZES) + 0.5) / _SAMPLED_SIZES * len(kinds)).astype(int)
             ]
         present, counts = np.unique(kinds, return_counts=True)
         order = np.argsort(-counts, kind="stable")
-        return SizeMix(train.sizes[present[order]], counts[order] / counts.sum())
+        accepts = None if source.accepts is None else source.accepts[present[order]]
+        return SizeMix(source.sizes[present[order]], counts[order] / counts.sum(), accepts)
 
 
-def load_workload(settings: PlacementSettings, resources: Sequence[str], context: Context) -> Workload:
-    name = settings.workload
-    if name not in WORKLOADS:
+def load_workload(settings: PlacementSettings, cluster: Cluster, context: Context) -> Workload:
+    name, resources = settings.workload, cluster.resources
+    if settings.has_job_file:
         if not Path(name).exists():
             raise InputError(
                 f"--workload {name} is neither a file nor built in. {suggestion(name, WORKLOADS)}"
             )
-        return file_workload(Path(name), read_jobs(Path(name), resources))
+        jobs = read_jobs(Path(name), resources, tuple(dict.fromkeys(settings.match + settings.labels)))
+        for column in jobs.text_columns:
+            if column in cluster.other_columns:
+                note(
+                    f"Both files have the column '{column}'. If jobs must run where it matches, give --match {column}."
+                )
+        return file_workload(Path(name), jobs, settings.match, settings.labels)
+    if settings.scale:
+        raise InputError(f"--scale speeds up a job file, and {name} is not one. Use --load.")
+    if columns := settings.match + settings.labels:
+        raise InputError(
+            f"The workload {name} has no column '{columns[0]}'. Bring a job file with --workload."
+        )
     for resource in resources:
         if resource not in PAPER_CAPACITY:
             raise InputError(
@@ -141,34 +117,71 @@ def load_workload(settings: PlacementSettings, resources: Sequence[str], context
         )
     if name == "google":
         pools = _google_jobs(context.traces.absolute(), settings.google)
-        data = {path.name: sha256_of(path) for path in google.part_paths(context.traces, parts)}
+        data = {
+            path.name: _hash(path, path.stat().st_mtime_ns)
+            for path in google.part_paths(context.traces.absolute(), parts)
+        }
     else:
         pools, data = {split: _synthetic_jobs(split) for split in ("train", "validation", "test")}, {}
     pools = pools | {"all": concatenate(list(pools.values()))}
-    splits = {split: _source(name, split, jobs, jobs.demand[:, columns]) for split, jobs in pools.items()}
+    splits = {split: _pool(name, split, jobs, jobs.demand[:, columns]) for split, jobs in pools.items()}
     return Workload(name, splits, data=data)
 
 
-def file_workload(path: Path, jobs: Jobs) -> Workload:
+def file_workload(path: Path, jobs: Jobs, match: Sequence[str] = (), labels: Sequence[str] = ()) -> Workload:
     order = np.argsort(jobs.arrival, kind="stable")
+    sizes, kind = _distinct(jobs.demand, [jobs.labels[name] for name in match])
+    accepts = np.stack([jobs.labels[name][sizes].astype(str) for name in match], axis=1) if match else None
+    codes = {name: _codes(jobs.labels[name]) for name in labels}
     splits = {}
     for split, shares in _FILE_SHARES.items():
-        start, stop = (int(np.ceil(round(share * len(jobs), 6))) for share in shares)
-        if start < stop:
-            taken = jobs.take(order[start:stop])
-            splits[split] = _source("file", split, taken, taken.demand, order[start:stop])
+        rows = order[slice(*(int(np.ceil(round(share * len(jobs), 6))) for share in shares))]
+        if len(rows):
+            present, origin = np.bincount(kind[rows], minlength=len(sizes)) > 0, int(jobs.arrival[rows[0]])
+            splits[split] = Source(
+                "file",
+                split,
+                jobs.demand[sizes[present]],
+                (np.cumsum(present, dtype=np.int32) - 1)[kind[rows]],
+                jobs.duration[rows],
+                jobs.arrival[rows] - origin,
+                rows,
+                places=jobs.places,
+                origin=origin,
+                accepts=None if accepts is None else accepts[present],
+                labels={name: code[rows] for name, code in codes.items()},
+                censored=None if jobs.censored is None else jobs.censored[rows],
+            )
     return Workload(path.name, splits, True, {path.name: sha256_of(path)})
 
 
-def _source(
-    family: str, split: str, jobs: Jobs, demand: np.ndarray, rows: np.ndarray | None = None
-) -> Source:
-    order = np.lexsort(demand.T[::-1])
-    is_new = np.append(True, (np.diff(demand[order], axis=0) != 0).any(axis=1))
-    kind = np.empty(len(order), np.int32)
-    kind[order] = np.cumsum(is_new) - 1
-    arrival = None if rows is None else jobs.arrival - jobs.arrival[0]
-    return Source(family, split, demand[order[is_new]], kind, jobs.duration, arrival, rows)
+def _distinct(demand: np.ndarray, texts: Sequence[np.ndarray] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each distinct demand and text, in rising order, and each row's place among those."""
+    kind = np.zeros(len(demand), np.int64)
+    for column in [*demand.T, *texts]:
+        codes, values = pd.factorize(column, sort=True)
+        if int(kind.max()) * len(values) >= 2**62:
+            kind = np.unique(kind, return_inverse=True)[1]
+        kind = kind * len(values) + codes
+    _, rows, kind = np.unique(kind, return_index=True, return_inverse=True)
+    return rows, kind.astype(np.int32)
+
+
+def _codes(cells: np.ndarray) -> np.ndarray:
+    """The same text gets the same code in any file, so a trained policy can be moved to another."""
+    codes, texts = pd.factorize(cells)
+    return np.array([zlib.crc32(text.encode()) >> 1 for text in texts], np.int32)[codes]
+
+
+def _pool(family: str, split: str, jobs: Jobs, demand: np.ndarray) -> Source:
+    rows, kind = _distinct(demand)
+    return Source(family, split, demand[rows], kind, jobs.duration, places=jobs.places)
+
+
+@lru_cache(maxsize=500)
+def _hash(path: Path, modified: int) -> str:
+    """Every part of an experiment asks for the same files."""
+    return sha256_of(path)
 
 
 @lru_cache(maxsize=1)

@@ -53,7 +53,7 @@ def published_finding(series: Sequence[Series]) -> Iterator[str]:
 
 
 def _published(series: Series) -> float | None:
-    return getattr(series.settings, "published", None)
+    return series.settings.published
 
 
 def _draw(panel: Axes, series: Series, policies: Sequence[str], palette: Palette) -> None:

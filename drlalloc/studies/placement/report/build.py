@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from drlalloc.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.report.claims import Claim, claims_table
 from drlalloc.report.figures import MOST_POLICIES, Palette, lines_overlap
 from drlalloc.report.metrics import Metric
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results
-from drlalloc.studies.placement.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.studies.placement.report import figures, findings, learning
 from drlalloc.studies.placement.report.allocation import allocation_sections, published_finding
 from drlalloc.studies.placement.report.claims import judge_all, learner

@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import pandas as pd
 
+from drlalloc.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.report import statistics
 from drlalloc.report.claims import Claim, Control, Evidence
 from drlalloc.report.comparison import Comparison, above, against_untrained, at_most, below, between
 from drlalloc.report.results import select
-from drlalloc.studies.placement.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.studies.placement.report.metrics import METRICS
 from drlalloc.studies.placement.report.series import MARKED_DCS, Series
-from drlalloc.studies.placement.training.task import reading
+from drlalloc.studies.placement.training.fits import reading
 
 _ABOUT_TWICE = between(2 / 1.5, 2 * 1.5)
 _MEDIUM_LOAD = 200

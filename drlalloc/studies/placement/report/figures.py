@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from drlalloc.policies.catalogue import POLICIES
 from drlalloc.report.figures import (
     MOST_POLICIES,
     Palette,
@@ -20,7 +21,6 @@ from drlalloc.report.figures import (
 )
 from drlalloc.report.metrics import Metric
 from drlalloc.report.results import select
-from drlalloc.studies.placement.policies.catalogue import POLICIES
 from drlalloc.studies.placement.report.series import MARKED_DCS, Series
 from drlalloc.studies.placement.report.wording import ABLATION
 

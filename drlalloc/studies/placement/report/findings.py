@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from drlalloc.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.report.claims import Claim, list_points, tally
 from drlalloc.report.comparison import Comparison, above, control_of
 from drlalloc.report.metrics import Metric
 from drlalloc.report.statistics import Estimate
-from drlalloc.studies.placement.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.studies.placement.report.claims import learner
 from drlalloc.studies.placement.report.metrics import METRICS
 from drlalloc.studies.placement.report.series import Series

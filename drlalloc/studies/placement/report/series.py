@@ -13,7 +13,7 @@ from drlalloc.report.statistics import UNKNOWN, Estimate, summarise
 from drlalloc.studies.placement.report.metrics import BY_SIZE, key_metrics
 from drlalloc.studies.placement.report.wording import Wording
 from drlalloc.studies.placement.settings import PlacementSettings
-from drlalloc.studies.placement.training.task import reading
+from drlalloc.studies.placement.training.fits import reading
 
 MARKED_DCS = (11, 18, 21, 26)  # the counts that the paper's Fig. 8 shows
 _AXES = {

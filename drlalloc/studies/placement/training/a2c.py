@@ -1,147 +1,135 @@
-"""A2C-MRM: the same network and reward as NES, trained with advantage actor-critic."""
+"""Advantage actor-critic through the environment. On the paper's network and reward it is A2C-MRM."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
+from jax import Array
 
-from drlalloc.learn.actor_critic import actor_critic_loss, lambda_returns
+from drlalloc.learn import actor_critic
+from drlalloc.learn.actor_critic import Objective, Rollout, Weights, clipped_adam
 from drlalloc.learn.fusion import fused_jit
-from drlalloc.learn.loop import named_weights
 from drlalloc.learn.seeds import key_for
-from drlalloc.studies.placement import stepping
-from drlalloc.studies.placement.balance import dc_reward
-from drlalloc.studies.placement.policies.networks import first_params, network_policy, scores
-from drlalloc.studies.placement.rules import choose
+from drlalloc.policies.build import first_params
+from drlalloc.policies.networks import Network
+from drlalloc.policies.weights import named
+from drlalloc.sim import stepping
+from drlalloc.sim.environment import State, transition
+from drlalloc.sim.episode import Episode, room_for
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Memory, Params
+from drlalloc.sim.position import look
+from drlalloc.sim.rules import Choice
+from drlalloc.sim.stepping import Progress
 from drlalloc.studies.placement.settings import A2cSettings
-from drlalloc.studies.placement.stepping import Episode, Position
-from drlalloc.studies.placement.streams import Arrivals
-from drlalloc.studies.placement.training.episodes import Validation, bench_for, draw_episode, training_random
+from drlalloc.studies.placement.training.step_rewards import reward_for
 from drlalloc.studies.placement.training.task import TrainingTask
+from drlalloc.studies.placement.training.trainee import Trainee, Validation
 
 _FINAL_SHARE = 0.05  # of the learning rate and the entropy bonus
-_GRADIENT_NORM = 1.0
+_RULED_OUT = -1e6
+_CONSTANT = ("capacity", "sizes", "frequencies", "sizes_allowed")  # the same in every observation
 
 
-class Rollout(NamedTuple):
-    """[environments, steps, ...]; the shares have one more step, the state that the rollout was cut off in."""
-
-    free_share: Array
-    demand_share: Array
-    fits: Array
-    dc: Array
-    free_after: Array
+class Seen(NamedTuple):
+    obs: Observation  # without what is constant
+    memory: Memory
 
 
 class A2cLearner:
     def __init__(self, task: TrainingTask) -> None:
-        assert isinstance(task.settings, A2cSettings) and task.network is not None
-        self._task, self._settings, self._network = task, task.settings, task.network
-        self._bench, self._arrivals = bench_for(task, task.train), Arrivals(task.train)
-        self._policy = network_policy(task.network, tuple(range(len(task.cluster.resources))))
-        self._validation = Validation(task, "reward", 0, task.settings.episode)
-        self._optimizer = optax.chain(optax.clip_by_global_norm(_GRADIENT_NORM), optax.scale_by_adam())
+        assert isinstance(task.settings, A2cSettings)
+        self._task, self._settings, self._trainee = task, task.settings, Trainee(task)
+        self._policy, self._simulation = self._trainee.player.policy, self._trainee.simulation
+        self._critic, self._example = Network(task.network or "shared"), self._simulation.example()
+        self._reward = reward_for(task.objective, task.scenario)
+        self._validation = Validation(self._trainee, 0, task.settings.episode)
+        self._begin = jax.jit(
+            jax.vmap(lambda episode: stepping.begin(self._simulation.world, episode, self._policy))
+        )
         self._roll_out = fused_jit(self._roll_out_all, wide_vectors=True)
         self._learn = jax.jit(self._gradient_step)
 
-    def init(self) -> Any:
-        shape = self._task.cluster.capacity.shape
-        params = {
-            role: first_params(self._network, key_for(self._task.seed, role), *shape)
-            for role in ("actor", "critic")
-        }
-        return params, self._optimizer.init(params)
+    def init(self) -> Weights:
+        critic = first_params(self._critic, key_for(self._task.seed, "critic"), self._example)
+        params = {"actor": self._trainee.first_params("actor"), "critic": critic}
+        return Weights(params, clipped_adam(0).init(params))
 
-    def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
+    def update(self, state: Weights, iteration: int) -> tuple[Weights, dict[str, float]]:
         """One episode in every environment, with a gradient step after each rollout."""
-        settings, world = self._settings, self._bench.world
-        random = training_random(self._task, iteration)
+        settings, task, random = self._settings, self._task, self._trainee.random(iteration)
         # One more arrival than decisions, so that the last rollout has a true state to bootstrap from.
-        jobs = settings.episode + 1
-        streams = [
-            draw_episode(self._arrivals, self._task, random, jobs) for _ in range(settings.environments)
+        streams = [task.episode(random, settings.episode + 1) for _ in range(settings.environments)]
+        room = room_for(max(map(len, streams)))
+        made = [
+            self._simulation.episodes.make(
+                stream, key_for(task.seed, "training policy", iteration, at), room=room
+            )
+            for at, stream in enumerate(streams)
         ]
-        arrays = [stepping.episode_arrays(stream, self._bench.units.sizes, jobs) for stream in streams]
-        episodes = Episode(*(jnp.asarray(np.stack(column)) for column in zip(*arrays, strict=True)))
-        positions = jax.tree.map(
-            lambda leaf: np.stack([leaf] * len(streams)), stepping.first_position(world, jobs)
-        )
+        episodes = jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *made))
+        progress = self._begin(episodes)
         share = np.float32(max(_FINAL_SHARE, 1 - iteration / settings.decay_iterations))
 
-        rewards = []
-        for _ in range(settings.episode // settings.rollout):
-            noise = random.gumbel(size=(len(streams), settings.rollout, self._task.cluster.dcs)).astype(
-                np.float32
-            )
-            positions, rollout = self._roll_out(state[0]["actor"], episodes, positions, noise)
+        rewards, shape = [], (len(streams), settings.rollout, task.scenario.cluster.dcs)
+        for _ in range(max(1, (min(map(len, streams)) - 1) // settings.rollout)):
+            noise = random.gumbel(size=shape).astype(np.float32)
+            progress, rollout = self._roll_out(state.params["actor"], episodes, progress, noise)
             state, reward = self._learn(state, rollout, share)
             rewards.append(float(reward))
         stats = {
             "reward": float(np.mean(rewards)),
-            "decisions": (iteration + 1) * len(streams) * settings.episode,
+            "decisions": (iteration + 1) * len(streams) * len(rewards) * settings.rollout,
         }
-        return state, stats | self._validation.stats(iteration, self._policy, lambda: state[0]["actor"])
+        return state, stats | self._validation.stats(iteration, lambda: state.params["actor"])
 
-    def export(self, state: Any) -> dict[str, Any]:
-        return named_weights(state[0]["actor"])
+    def export(self, state: Weights) -> dict[str, Array]:
+        return named(state.params["actor"])
+
+    def observe(self, episode: Episode, progress: Progress) -> tuple[Seen, Array]:
+        obs = look(self._simulation.world, episode, progress.position)
+        return Seen(replace(obs, **dict.fromkeys(_CONSTANT)), progress.position.memory), obs.fits  # type: ignore[arg-type]
+
+    def step(self, episode: Episode, progress: Progress, action: Array) -> tuple[Progress, Array]:
+        world, state = self._simulation.world, State(episode, progress)
+        state, _, reward, _, _ = transition(world, self._reward, self._policy, state, Choice(action))
+        return state.progress, reward
+
+    def _whole(self, seen: Seen) -> Observation:
+        return replace(seen.obs, **{name: getattr(self._example, name) for name in _CONSTANT})
+
+    def _logits(self, actor: Params, seen: Seen) -> Array:
+        scores = self._policy.score(actor, seen.memory, self._whole(seen)).astype(jnp.float32)
+        scores = jnp.where(scores > _RULED_OUT, scores, _RULED_OUT)
+        return scores if scores.ndim == 1 else scores.max(axis=1)
+
+    def _value(self, critic: Params, seen: Seen) -> Array:
+        """Scaled by 1 - γ. The critic then only has to correct the guess that the reward stays as it is."""
+        obs = self._whole(seen)
+        return self._reward(obs, jnp.int32(0), obs) + 0.1 * self._critic.score(critic, None, obs).sum()
 
     def _roll_out_all(
-        self, actor: Any, episodes: Episode, positions: Position, noise: Array
-    ) -> tuple[Position, Rollout]:
-        world, unused_key = self._bench.world, jnp.zeros(2, jnp.uint32)
-        actor = self._policy.prepare(actor)
+        self, actor: Params, episodes: Episode, progress: Progress, noise: Array
+    ) -> tuple[Progress, Rollout[Seen, Array]]:
+        actor = self._policy._laid_out(actor)
+        return actor_critic.roll_out(self, lambda seen: self._logits(actor, seen), episodes, progress, noise)
 
-        def roll_out(environment: tuple[Episode, Position, Array]) -> tuple[Position, Rollout]:
-            episode, start, gumbels = environment
-
-            def act(position: Position, gumbel: Array) -> tuple[Position, Rollout]:
-                obs = stepping.look(world, episode, position, unused_key)
-                # The best of the scores plus Gumbel noise is a draw from the masked softmax.
-                logits = lax.cond(
-                    obs.fits.sum() > 1,
-                    lambda: self._policy.score(actor, (), obs),
-                    lambda: jnp.zeros_like(gumbel),
-                )
-                position, dc, free_after = stepping.step(episode, position, choose(logits + gumbel, obs.fits))
-                return position, Rollout(obs.free_share, obs.demand_share, obs.fits, dc, free_after)
-
-            end, steps = lax.scan(act, start, gumbels)
-            last = stepping.look(world, episode, end, unused_key)
-            return end, steps._replace(
-                free_share=jnp.concatenate([steps.free_share, last.free_share[None]]),
-                demand_share=jnp.concatenate([steps.demand_share, last.demand_share[None]]),
-            )
-
-        rolled: tuple[Position, Rollout] = lax.map(roll_out, (episodes, positions, noise))
-        return rolled
-
-    def _gradient_step(self, state: Any, rollout: Rollout, share: Array) -> tuple[Any, Array]:
-        settings, world = self._settings, self._bench.world
-        rewards = stepping.reward(world, rollout.free_after)
-        # Values are scaled by 1 - γ. The critic then only has to correct the guess that the reward stays as it is.
-        unchanged = dc_reward(rollout.free_share, world.share_of_unit.T > 0).sum(axis=-1)
-
-        def loss(params: Any) -> Array:
-            values = unchanged + 0.1 * scores(
-                self._network, params["critic"], rollout.free_share, rollout.demand_share
-            ).sum(-1)
-            logits = scores(
-                self._network, params["actor"], rollout.free_share[:, :-1], rollout.demand_share[:, :-1]
-            )
-            scaled = (1 - settings.discount) * rewards.T
-            targets = lambda_returns(
-                scaled, values[:, :-1].T, values[:, -1], settings.discount, settings.trace
-            ).T
-            return actor_critic_loss(
-                logits, rollout.fits, rollout.dc, values[:, :-1], targets, settings.entropy * share
-            )
-
-        params, moments = state
-        direction, moments = self._optimizer.update(jax.grad(loss)(params), moments)
-        params = jax.tree.map(
-            lambda weight, step: weight - settings.learning_rate * share * step, params, direction
+    def _gradient_step(
+        self, state: Weights, rollout: Rollout[Seen, Array], share: Array
+    ) -> tuple[Weights, Array]:
+        settings = self._settings
+        logits, values = (
+            jax.vmap(jax.vmap(each, (None, 0)), (None, 0)) for each in (self._logits, self._value)
         )
-        return (params, moments), rewards.mean()
+        state = actor_critic.update(
+            state,
+            clipped_adam(settings.learning_rate * share),
+            lambda params, seen: logits(params["actor"], seen),
+            lambda params, seen: values(params["critic"], seen),
+            rollout,
+            (1 - settings.discount) * rollout.outcomes,
+            Objective(settings.discount, settings.trace, settings.entropy * share),
+        )
+        return state, rollout.outcomes.mean()

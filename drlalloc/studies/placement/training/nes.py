@@ -1,78 +1,60 @@
-"""NESRL-MRM (Wei et al. 2023): evolve the network on the summed reward of one shared episode."""
+"""Evolution strategies on one episode a generation, shared by the population, as in Wei et al. (2023)."""
 
 from typing import Any
 
 import numpy as np
 import optax
+from jax import Array
 
-from drlalloc.learn.loop import named_weights
 from drlalloc.learn.nes import Evolution
 from drlalloc.learn.seeds import key_for
-from drlalloc.studies.placement import metrics
-from drlalloc.studies.placement.events import order_events
-from drlalloc.studies.placement.policies.networks import first_params, network_policy
+from drlalloc.policies.weights import named
+from drlalloc.sim.objectives import sign_of
+from drlalloc.sim.simulation import Population
+from drlalloc.sim.streams import Stream
 from drlalloc.studies.placement.settings import NesSettings
-from drlalloc.studies.placement.simulator import Trail
-from drlalloc.studies.placement.streams import Arrivals, Stream
-from drlalloc.studies.placement.training.episodes import (
-    Population,
-    Validation,
-    bench_for,
-    draw_episode,
-    training_random,
-)
 from drlalloc.studies.placement.training.task import TrainingTask
+from drlalloc.studies.placement.training.trainee import Trainee, Validation
 
 
 class NesLearner:
     def __init__(self, task: TrainingTask) -> None:
-        assert isinstance(task.settings, NesSettings) and task.network is not None
-        self._task, self._settings = task, task.settings
-        dcs, resources = task.cluster.capacity.shape
-        self._policy = network_policy(task.network, tuple(range(resources)))
+        assert isinstance(task.settings, NesSettings)
+        self._task, self._settings, self._trainee = task, task.settings, Trainee(task)
         self.evolution = Evolution(
-            first_params(task.network, key_for(task.seed, "actor"), dcs, resources),
+            self._trainee.first_params("actor"),
             key_for(task.seed, "nes"),
             self._settings.population,
             self._settings.sigma,
             optax.sgd(self._settings.learning_rate),
             self._settings.literal,
         )
-        self._bench, self._arrivals = bench_for(task, task.train), Arrivals(task.train)
-        self._population = Population(self._policy, self.evolution.unflatten)
-        self._validation = Validation(task, "reward", 0, self._settings.episode)
+        self._population = Population(self._trainee.player, self.evolution.unflatten)
+        self._validation = Validation(self._trainee, 0, self._settings.episode)
 
     def init(self) -> Any:
         return self.evolution.init()
 
     def episode(self, iteration: int) -> Stream:
-        return draw_episode(
-            self._arrivals, self._task, training_random(self._task, iteration), self._settings.episode
+        return self._task.episode(self._trainee.random(iteration), self._settings.episode)
+
+    def fitness(self, candidates: np.ndarray, stream: Stream, iteration: int) -> np.ndarray:
+        """Summed over the episode, as the paper's reward is. Only the literal update sees the scale."""
+        trainee = self._trainee
+        return len(stream) * trainee.fitness(
+            self._population, candidates, trainee.simulation, stream, iteration
         )
-
-    def summed_reward(self, candidates: np.ndarray, stream: Stream) -> np.ndarray:
-        events = order_events(stream)
-        weights = metrics.decisions_after(events, stream) / metrics.STEPS
-
-        def measure(placed: np.ndarray, trail: Trail) -> np.ndarray:
-            changes = np.asarray(metrics.reward_changes(trail.shares))[:, : len(weights)]
-            return np.asarray(len(stream.kind) * (2 * self._task.cluster.dcs + changes @ weights))
-
-        demand = self._bench.units.sizes[stream.kind]
-        return self._population.fitness(candidates, self._bench.world, demand, events, measure)
 
     def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
-        stream = self.episode(iteration)
+        stream, objective = self.episode(iteration), self._task.objective
         state, fitness = self.evolution.step(
-            state, iteration, lambda tried: self.summed_reward(tried, stream)
+            state, iteration, lambda tried: self.fitness(tried, stream, iteration)
         )
         stats = {
-            "reward": fitness.mean() / len(stream.kind),
-            "decisions": (iteration + 1) * len(fitness) * len(stream.kind),
+            objective: sign_of(objective) * fitness.mean() / len(stream),
+            "decisions": (iteration + 1) * len(fitness) * len(stream),
         }
-        return state, stats | self._validation.stats(
-            iteration, self._policy, lambda: self.evolution.mean(state)
-        )
+        return state, stats | self._validation.stats(iteration, lambda: self.evolution.mean(state))
 
-    def export(self, state: Any) -> dict[str, Any]:
-        return named_weights(self.evolution.mean(state))
+    def export(self, state: Any) -> dict[str, Array]:
+        return named(self.evolution.mean(state))

@@ -1,0 +1,1 @@
+"""The built-in placement policies, each written on the public `Policy` interface."""

@@ -1,0 +1,64 @@
+"""Fragmentation gradient descent on pooled resources, after Weng et al. (2023), and trunk reservation on top."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import jax.numpy as jnp
+from jax import Array
+
+from drlalloc.policies.base import Configured
+from drlalloc.policies.fgd_devices import DeviceFgd
+from drlalloc.policies.heuristics import SLACK, best_fit
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Memory, Params, Policy
+from drlalloc.sim.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Fgd(Configured):
+    """Strand as little capacity as possible."""
+
+    never_refuses = True
+
+    @classmethod
+    def suited_to(cls, scenario: Scenario, info: Mapping[str, object]) -> Policy:
+        return DeviceFgd() if scenario.cluster.devices else cls()
+
+    def score(self, params: Params, memory: Memory, obs: Observation) -> Array:
+        return least_stranding(obs)
+
+
+@dataclass(frozen=True)
+class TrunkReservation(Policy):
+    """Jobs of at least the share `large` are refused while less than `reserve` of a resource is free."""
+
+    def init(self, key: Array, obs: Observation) -> dict[str, Array]:
+        return {"large": jnp.float32(0), "reserve": jnp.float32(0)}
+
+    def score(self, params: dict[str, Array], memory: Memory, obs: Observation) -> Array:
+        total = obs.capacity.sum(axis=0)
+        is_large = (obs.demand / total).max() >= params["large"] * (1 - SLACK)
+        is_tight = (obs.free.sum(axis=0) / total).min() < params["reserve"]
+        return jnp.where(is_large & is_tight, -jnp.inf, least_stranding(obs))
+
+
+def least_stranding(obs: Observation) -> Array:
+    # The scarcest resource is the one that the usual jobs would exhaust first.
+    scarcest = jnp.arange(len(obs.resources)) == jnp.argmax(
+        obs.frequencies @ obs.sizes / obs.capacity.sum(axis=0)
+    )
+    sizes = obs.sizes.T * (1 - SLACK)
+
+    def stranded(shares: Array) -> Array:
+        free = (shares * obs.capacity).T
+        misses = reduce(
+            jnp.logical_or, [size[:, None] > room for size, room in zip(sizes, free, strict=True)]
+        )
+        if obs.sizes_allowed is not None:
+            misses |= ~obs.sizes_allowed
+        chance: Array = obs.frequencies @ misses.astype(jnp.float32)
+        return (shares * scarcest).sum(axis=1) * chance
+
+    rise = jnp.where(obs.fits, stranded(obs.share_after) - stranded(obs.free_share), jnp.inf)
+    return jnp.where(rise <= rise.min() + SLACK, best_fit(obs), -jnp.inf)

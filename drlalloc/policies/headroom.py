@@ -1,0 +1,176 @@
+"""`headroom`: place a job where it costs future jobs the least room, or refuse it if it costs too much.
+
+The policy remembers the commonest recent job sizes. A DC is worth a weighted count of how many of each
+still fit in it, and a placement costs the fall in that worth. Each resource also has a price. Both are
+paid for as long as jobs of that size tend to stay. Two small networks set the weights and the prices from how
+scarce things are. They are shared across DCs, sizes and resources, so the policy is symmetric in all three
+and needs no fixed number of any.
+"""
+
+from functools import reduce
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from drlalloc.policies import recent
+from drlalloc.sim.fast.lanes import LANES, fill_lanes, settle, total
+from drlalloc.sim.observation import Departure, Observation
+from drlalloc.sim.policy import Params, Policy
+
+_HIDDEN = 16
+_SIZE_FEATURES, _ROOM_TERMS = 12, 6
+_RESOURCE_FEATURES, _PRICE_TERMS = 8, 3
+_TINY = 1e-6
+
+
+class Head(nn.Module):
+    """One hidden layer with a linear bypass, on [features, items]. It starts at zero, leaving the prior."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        inputs = len(features)
+        hidden = self.param("hidden", nn.initializers.normal(inputs**-0.5), (_HIDDEN, inputs))
+        output = self.param("output", nn.initializers.zeros, (self.outputs, _HIDDEN))
+        bypass = self.param("bypass", nn.initializers.zeros, (self.outputs, inputs))
+        active = hidden @ features
+        result: Array = 0.5 * (output @ settle(jnp.where(active > 0, active, 0)) + bypass @ features)
+        return result
+
+
+class Headroom(Policy):
+    def init(self, key: Array, obs: Observation) -> Params:
+        room_key, price_key = jax.random.split(key)
+        return {
+            "room": Head(_ROOM_TERMS).init(room_key, jnp.zeros((_SIZE_FEATURES, 1), jnp.float32))["params"],
+            "price": Head(_PRICE_TERMS).init(price_key, jnp.zeros((_RESOURCE_FEATURES, 1), jnp.float32))[
+                "params"
+            ],
+        }
+
+    def start(self, obs: Observation) -> recent.Recent:
+        return recent.first_memory(obs)
+
+    def score(self, params: Params, memory: recent.Recent, obs: Observation) -> Array:
+        return _score(params, memory, obs)
+
+    def placed(self, memory: recent.Recent, obs: Observation, dc: Array) -> recent.Recent:
+        return recent.remember(memory, obs, accepted=True)
+
+    def blocked(self, memory: recent.Recent, obs: Observation) -> recent.Recent:
+        return recent.remember(memory, obs, accepted=False)
+
+    def departed(self, memory: recent.Recent, job: Departure) -> recent.Recent:
+        return recent.release(memory, job.demand)
+
+
+def _squash(ratio: Array) -> Array:
+    """Like a logarithm around 1, but bounded, so that unfamiliar values stay tame."""
+    return 2 * (ratio - 1) / (ratio + 1)
+
+
+def _copies(free: Array, per_unit: Array) -> Array:
+    """How many of each size fit in each DC, as a real number: [dcs, slots]."""
+    ratios = [(room[:, None] + 1e-15) * each for room, each in zip(free, per_unit, strict=True)]
+    return settle(reduce(lambda a, b: jnp.where(a < b, a, b), ratios, jnp.float32(1000)))
+
+
+def _worth(copies: Array, weights: Array) -> Array:
+    whole = jnp.floor(copies)
+    steps = [jnp.where(whole > at, weights[at], 0) for at in range(3)]
+    curves = [
+        weights[3] * (3 - 12 / (whole + 4)),
+        weights[4] * (2 - 2 / (copies + 1)),
+        weights[5] * 0.3 * copies,
+    ]
+    return reduce(jnp.add, steps + curves)
+
+
+def _rows(features: list[Array]) -> Array:
+    return settle(jnp.stack([settle(jnp.broadcast_to(row, (LANES,))) for row in features]))
+
+
+def _score(params: Params, memory: recent.Recent, obs: Observation) -> Array:
+    dcs, resources = obs.free.shape
+    capacity, free = total(obs.capacity.T), total(obs.free.T)
+    free_share = free / capacity
+    typical = memory.offered + _TINY * capacity
+    # Little's law: what the cluster would hold if it lost nothing, as a share of its capacity.
+    pressure = settle(memory.used * (typical / (memory.accepted + 0.05 * typical)) * 1.05)
+    scarcity = (pressure + 0.01) ** 4
+    scarcity = settle(scarcity / scarcity.sum())
+
+    # A size's cost is its demand for the scarce resources times its stay, in typical jobs.
+    stay = recent.stay_of(memory, obs.demand)
+    rate = settle(scarcity / typical)
+    cost = settle(rate @ memory.sizes * memory.stays)
+    own_cost = stay * (rate * obs.demand).sum()
+    work = memory.frequencies * memory.stays * memory.sizes
+    work = settle(work * settle(pressure / (total(work) + _TINY * capacity))[:, None])
+    # The pressure from sizes that cost no more than this one: above 1, even they would not all fit.
+    rival_pressure = _largest(work @ settle((cost[:, None] <= cost).astype(jnp.float32)))
+    own_pressure = work @ settle((cost <= own_cost * (1 + 1e-4)).astype(jnp.float32))
+
+    per_unit = settle((1 + 1e-5) / jnp.where(memory.sizes > 0, memory.sizes, 1e-20))
+    before = _copies(settle(obs.free.T), per_unit)
+    after = _copies(settle(jnp.where(obs.share_after > 0, obs.share_after * obs.capacity, 0).T), per_unit)
+    vacancies = jnp.ones(dcs, jnp.float32) @ settle(jnp.floor(before))
+    dc_share = settle(_largest(memory.sizes * settle(dcs / capacity)[:, None]))
+    size_features = _rows(
+        [
+            jnp.float32(1),
+            _squash(cost),
+            _squash(4 * dc_share),
+            4 * jnp.clip(dc_share - 0.5, -0.1, 0.1) + 0.5 * (dc_share > 0.5 + _TINY),
+            2 * _squash(rival_pressure),
+            _squash(8 * memory.frequencies),
+            2 / (1 + vacancies),
+            _squash(vacancies / 8),
+            _squash(vacancies / (30 * memory.frequencies + 0.1)),
+            2 * _squash(pressure.max()),
+            _squash(6 * (scarcity * free_share).sum()),
+            _squash(own_cost),
+        ]
+    )
+    prior = jnp.array([0.5, 0, 0, 0.5, 0, 0])[:, None]
+    weights = settle(
+        (prior + jnp.asarray(Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)))
+        * memory.frequencies
+    )
+    room_lost = total(_worth(before, weights) - _worth(after, weights))
+
+    relative = stay * obs.demand / typical
+    resource_features = fill_lanes(
+        settle(
+            jnp.stack(
+                [
+                    jnp.ones_like(capacity),
+                    _squash(relative),
+                    2 * _squash(pressure),
+                    2 * _squash(own_pressure),
+                    _squash(6 * free_share),
+                    _squash(free / (10 * typical)),
+                    2 * scarcity - 1,
+                    4 * (free_share + memory.used - 1),
+                ]
+            )
+        )
+    )
+    terms = jnp.asarray(Head(_PRICE_TERMS).apply({"params": params["price"]}, resource_features))
+    level, bend, corner = terms[:, :resources]
+    price = jnp.exp(jnp.minimum(level - 2 + 2 * _squash(own_pressure) - _squash(6 * free_share), 5))
+    # What is left of each resource matters by itself too: stranding the last of it, or spreading it evenly.
+    now, left = fill_lanes(obs.free_share.T), fill_lanes(jnp.where(obs.share_after > 0, obs.share_after, 0).T)
+    shape = settle(bend[:, None] * (now**2 - left**2) + corner[:, None] * (jnp.sqrt(now) - jnp.sqrt(left)))
+    gain = settle(1 - (price * relative).sum()) - stay * (
+        room_lost + 0.5 * reduce(jnp.add, list(shape))[:dcs]
+    )
+    return jnp.where(gain > 0, gain, -jnp.inf)
+
+
+def _largest(rows: Array) -> Array:
+    largest: Array = reduce(lambda a, b: jnp.where(a > b, a, b), list(rows))
+    return largest

@@ -1,0 +1,68 @@
+"""The network of Wei et al. (2023), ELU layers of 30, 15 and 10, in its two arrangements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self, cast
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from drlalloc.policies.base import Configured
+from drlalloc.sim.fast import dense
+from drlalloc.sim.fast.lanes import elu
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Memory, Params
+from drlalloc.sim.scenario import Scenario
+
+HIDDEN = (30, 15, 10)
+
+
+class Perceptron(nn.Module):
+    outputs: int
+
+    @nn.compact
+    def __call__(self, inputs: Array) -> Array:
+        for width in HIDDEN:
+            inputs = elu(nn.Dense(width)(inputs))
+        return nn.Dense(self.outputs)(inputs)
+
+
+@dataclass(frozen=True)
+class Network(Configured):
+    """`shared` reads the demand and one DC at a time. `dense` reads the demand and all DCs at once."""
+
+    arrangement: str = "shared"
+    order: tuple[int, ...] | None = (
+        None  # the cluster's column for each resource, if trained in another order
+    )
+    never_refuses = True
+
+    @classmethod
+    def suited_to(cls, scenario: Scenario, info: Mapping[str, object]) -> Self:
+        order = tuple(map(scenario.cluster.resources.index, cast(list[str], info["resources"])))
+        return cls(str(info["network"]), None if order == tuple(sorted(order)) else order)
+
+    def init(self, key: Array, obs: Observation) -> Params:
+        return self._module(obs).init(key, self._inputs(obs))["params"]
+
+    def score(self, params: Params, memory: Memory, obs: Observation) -> Array:
+        if isinstance(params, dense.Layers):
+            outputs = dense.apply(params, self._inputs(obs))
+        else:
+            outputs = jnp.asarray(self._module(obs).apply({"params": params}, self._inputs(obs)))
+        return outputs.ravel()[: len(obs.fits)]
+
+    def _laid_out(self, params: Params) -> dense.Layers:
+        return dense.lay_out(params, one_row=self.arrangement == "dense")
+
+    def _module(self, obs: Observation) -> Perceptron:
+        return Perceptron(1 if self.arrangement == "shared" else len(obs.fits))
+
+    def _inputs(self, obs: Observation) -> Array:
+        free, demand = obs.free_share.T, obs.demand_share.T
+        if self.order:
+            free, demand = (jnp.stack([shares[at] for at in self.order]) for shares in (free, demand))
+        if self.arrangement == "shared":
+            return jnp.concatenate([free, demand]).T
+        return jnp.concatenate([free.ravel(), demand.max(axis=1)])

@@ -1,0 +1,57 @@
+"""Indexing, branching and reductions in the forms that XLA compiles well inside a loop of small steps."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+Carry = TypeVar("Carry")
+
+# Up to here, rewriting every DC in one vector operation beats indexing one of them.
+_FEW_COLUMNS = 32
+
+
+def pick(array: Array, index: Array, axis: int = 0) -> Array:
+    """`array[index]` without the handling of negative indices, which shows in a loop this tight."""
+    picked: Array = lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
+    return picked
+
+
+def put(array: Array, index: Array, value: Array, axis: int = 0) -> Array:
+    updated: Array = lax.dynamic_update_index_in_dim(
+        array, jnp.asarray(value, array.dtype), index, axis, allow_negative_indices=False
+    )
+    return updated
+
+
+def add_to_column(array: Array, column: Array, change: Array) -> Array:
+    """Column -1 matches none."""
+    if array.shape[1] <= _FEW_COLUMNS:
+        return array + jnp.where(jnp.arange(array.shape[1]) == column, change[:, None], 0)
+    at = jnp.maximum(column, 0)
+    return put(array, at, pick(array, at, 1) + jnp.where(column < 0, 0, change), 1)
+
+
+def when(condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    """A branch that updates in place. `lax.cond` would copy every large array that passes through it."""
+    return lax.while_loop(
+        lambda state: state[0], lambda state: (jnp.bool_(False), change(state[1])), (condition, carry)
+    )[1]
+
+
+def first(marked: Array) -> Array:
+    """The first true index, or -1."""
+    count = len(marked)
+    found = jnp.where(marked, jnp.arange(count, dtype=jnp.int32), count).min()
+    return jnp.where(found < count, found, -1)
+
+
+def largest(values: Array) -> Array:
+    """The maximum, taken on the floats' bits: an integer maximum vectorises and a float one does not."""
+
+    def ordered(bits: Array) -> Array:
+        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+    top = ordered(lax.bitcast_convert_type(values, jnp.int32)).max()
+    return lax.bitcast_convert_type(ordered(top), jnp.float32)

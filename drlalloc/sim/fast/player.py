@@ -1,0 +1,117 @@
+"""A policy compiled together with the simulation: whole runs in one call, for one set of weights or many."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from drlalloc.learn.fusion import fused_jit
+from drlalloc.sim import rules, stepping
+from drlalloc.sim.episode import Episode
+from drlalloc.sim.fast.arrays import first, pick
+from drlalloc.sim.fast.tuning import is_costly
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Params, Policy
+from drlalloc.sim.position import Position, look
+from drlalloc.sim.queueing import Queue
+from drlalloc.sim.rules import Choice
+from drlalloc.sim.stepping import Progress
+from drlalloc.sim.world import World
+
+
+class Played(NamedTuple):
+    placed: Array  # [jobs] the DC, or -1
+    start: Array | None  # [jobs, 2] with a queue, as in `clock`
+    gave_nan: Array
+
+
+class Player:
+    """Holds compiled code. `checked` also reports a NaN score for a DC that fits."""
+
+    def __init__(self, policy: Policy, checked: bool = False) -> None:
+        self.policy, self._checked = policy, checked
+        self.play: Callable[[World, Params, Episode], Played] = fused_jit(self._play, wide_vectors=True)
+        self._play_runs = exact_jit(jax.vmap(self._play_in_step, (None, None, 0, None)))
+
+    def play_side_by_side(self, world: World, params: Params, episodes: Sequence[Episode]) -> Played:
+        """Runs of one shape under `vmap`, as an accelerator wants them."""
+        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *episodes)
+        played: Played = self._play_runs(world, params, stacked, stacked.last.max())
+        return played
+
+    def population(
+        self, unflatten: Callable[[Array], Params], side_by_side: bool
+    ) -> Callable[[World, Array, Episode], Played]:
+        """Compile a run of each of [candidates, parameters] on one episode."""
+
+        def play_all(world: World, candidates: Array, episode: Episode) -> Played:
+            def play_one(candidate: Array) -> Played:
+                return self._play(world, unflatten(candidate), episode)
+
+            # One after another keeps the branches real on a CPU.
+            played: Played = jax.vmap(play_one)(candidates) if side_by_side else lax.map(play_one, candidates)
+            return played
+
+        return exact_jit(play_all) if side_by_side else fused_jit(play_all, wide_vectors=True)
+
+    def choose(
+        self, world: World, episode: Episode, params: Params, at: Position, obs: Observation
+    ) -> tuple[Choice, Array]:
+        """The policy's choice, and whether it gave NaN. `params` have been laid out."""
+        kind = pick(episode.kind, at.job)
+
+        def ask() -> tuple[Choice, Array]:
+            scores = self.policy.score(params, at.memory, obs).astype(jnp.float32)
+            gave_nan = jnp.bool_(False)
+            if self._checked:
+                gave_nan = (jnp.isnan(rules.score_of_dcs(world, at.room, kind, scores)) & obs.fits).any()
+            return rules.choose(world, at.room, kind, scores, obs.fits), gave_nan
+
+        traced, (asked, _) = jax.make_jaxpr(ask, return_shape=True)()
+        if not is_costly(traced, len(obs.fits)):
+            return ask()
+        devices = None if asked.devices is None else jnp.ones(asked.devices.shape, bool)
+        rivals = 1 if self.policy.never_refuses and devices is None else 0
+        chosen: tuple[Choice, Array] = lax.cond(
+            obs.fits.sum() > rivals, ask, lambda: (Choice(first(obs.fits), devices), jnp.bool_(False))
+        )
+        return chosen
+
+    def _turn(
+        self, world: World, params: Params, episode: Episode, progress: Progress, gave_nan: Array
+    ) -> tuple[Progress, Array]:
+        obs = look(world, episode, progress.position)
+        choice, is_nan = self.choose(world, episode, params, progress.position, obs)
+        is_nan &= ~stepping.is_over(episode, progress)
+        progress = stepping.decide(world, episode, self.policy, progress, obs, choice)
+        return stepping.advance(world, episode, self.policy, progress), gave_nan | is_nan
+
+    def _play(self, world: World, params: Params, episode: Episode) -> Played:
+        return self._play_in_step(world, params, episode, episode.last)
+
+    def _play_in_step(self, world: World, params: Params, episode: Episode, turns: Array) -> Played:
+        """A count of `turns` shared by a batch spares `vmap` from masking the whole table of placements."""
+        params = self.policy._laid_out(params)
+
+        def turn(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
+            return self._turn(world, params, episode, *carry)
+
+        start = stepping.begin(world, episode, self.policy), jnp.bool_(False)
+        if episode.timetable is None:
+            end, gave_nan = lax.fori_loop(0, turns, lambda _, carry: turn(carry), start)
+        else:
+            end, gave_nan = lax.while_loop(lambda carry: ~stepping.is_over(episode, carry[0]), turn, start)
+        starts = end.timeline.start if isinstance(end.timeline, Queue) else None
+        return Played(end.position.placed, starts, gave_nan)
+
+
+def exact_jit(function: Callable[..., Played]) -> Callable[..., Played]:
+    """An accelerator's default precision for matrix products would move ties."""
+
+    def exact(*args: object) -> Played:
+        with jax.default_matmul_precision("highest"):
+            return function(*args)
+
+    return jax.jit(exact)

@@ -1,0 +1,197 @@
+"""A run's metrics, from its stream and from where and when its jobs started."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from drlalloc.sim.episode import patience_ticks
+from drlalloc.sim.events import Events, order_events
+from drlalloc.sim.fast.levels import LEVELS, LevelMeter
+from drlalloc.sim.objectives import WAITS
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.streams import MAX_TICKS, Stream
+from drlalloc.sim.window import Window
+from drlalloc.sim.world import World
+
+Values = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What became of each job of a stream."""
+
+    stream: Stream
+    placed: np.ndarray  # [jobs] the DC, or -1
+    start: np.ndarray | None = None  # [jobs] int64 ticks, with a queue; the arrival for a blocked job
+    events: Events | None = None  # the stream's, if they have been sorted already
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.stream.arrival if self.start is None else self.start
+
+    @cached_property
+    def window(self) -> Window:
+        return Window.of(self.stream)
+
+    @cached_property
+    def offered(self) -> np.ndarray:
+        """[jobs] for how much of the window each would run, had it started on arrival."""
+        return self.window.share_held(self.stream.arrival, self.stream.duration)
+
+    @cached_property
+    def as_run(self) -> "Schedule":
+        """The same use of the cluster with no waiting: each job arrives when it started."""
+        if self.start is None:
+            return self if self.events is not None else replace(self, events=order_events(self.stream))
+        order = np.argsort(self.start, kind="stable")
+        order = order[: np.searchsorted(self.start[order], self.window.end, "right")]
+        warmup = int(np.argmax(order >= self.stream.warmup))
+        stream = replace(self.stream, arrival=self.start).take(order, warmup)
+        # A last, blocked arrival keeps the events going to the window's end.
+        stream = stream.take(np.append(np.arange(len(order)), 0), warmup)
+        stream.arrival[-1] = self.window.end
+        return Schedule(stream, np.append(self.placed[order], np.int32(-1)), None, order_events(stream))
+
+
+class Meter:
+    """Measures runs of one scenario. Each group of metrics is computed only if it is asked for."""
+
+    def __init__(self, scenario: Scenario, world: World) -> None:
+        """`world` is as `build_world` gives it."""
+        self._scenario, self._world = scenario, world
+        self._levels = LevelMeter(world)
+        self._class_names, self._class_of = scenario.size_classes()
+        self._largest_share = scenario.cluster.largest_share(scenario.source.sizes)
+
+    def all(self, schedule: Schedule, extras: Collection[str] = ()) -> Values:
+        """`extras` may name mrbi_min and machines_on."""
+        scenario, blocking = self._scenario, self.blocking(schedule)
+        overall = {name: blocking.pop(name) for name in ("blocking", "blocking_weighted")}
+        if scenario.fill:
+            del overall["blocking_weighted"]  # nothing has a duration
+            return self.allocated(schedule) | overall | blocking
+        return {
+            **overall,
+            **(self.waits(schedule) if scenario.queue else {}),
+            **(self.machines(schedule) if "machines_on" in extras else {}),
+            **self.levels(schedule, "mrbi_min" in extras),
+            **self.utilization(schedule),
+            **blocking,
+        }
+
+    def each(self, metric: str, schedules: Sequence[Schedule]) -> np.ndarray:
+        """One metric of several schedules of one stream. NaN where no job counts towards it."""
+        one = schedules[0]
+        if metric in (*LEVELS, "mrbi_min") and one.start is None:
+            placed, events = np.stack([each.placed for each in schedules]), one.as_run.events
+            assert events is not None
+            return self._levels.means(one.stream, events, one.window, placed, metric == "mrbi_min")[metric]
+        group = self._group_of(metric)
+        return np.array([group(schedule).get(metric, np.nan) for schedule in schedules])
+
+    def _group_of(self, metric: str) -> Callable[[Schedule], Values]:
+        groups = {"blocking": self.blocking, "utilization": self.utilization, "machines_on": self.machines}
+        for prefix, group in (
+            groups | {"allocated": self.allocated} | dict.fromkeys(WAITS, self.waits)
+        ).items():
+            if metric.startswith(prefix):
+                return group
+        return lambda schedule: self.levels(schedule, metric == "mrbi_min")
+
+    def blocking(self, schedule: Schedule) -> Values:
+        stream, counted = schedule.stream, slice(schedule.stream.warmup, None)
+        cases, kinds = 2 * stream.kind[counted] + (schedule.placed[counted] < 0), len(self._class_of)
+        jobs = np.bincount(cases, minlength=2 * kinds).reshape(-1, 2)
+        work = self._largest_share @ np.bincount(cases, stream.duration[counted], 2 * kinds).reshape(-1, 2)
+        kept, lost = (np.bincount(self._class_of, count, len(self._class_names)).tolist() for count in jobs.T)
+        by_class = zip(self._class_names, kept, lost, strict=True)
+        return {
+            "blocking": sum(lost) / len(cases),
+            "blocking_weighted": float(work[1] / (work.sum() or np.nan)),
+            **{f"blocking:{name}": lost / (kept + lost) for name, kept, lost in by_class if kept + lost},
+        }
+
+    def levels(self, schedule: Schedule, lowest: bool) -> Values:
+        run = schedule.as_run
+        assert run.events is not None
+        means = self._levels.means(run.stream, run.events, schedule.window, run.placed[None], lowest)
+        return {name: float(values[0]) for name, values in means.items()}
+
+    def utilization(self, schedule: Schedule) -> Values:
+        cluster, sizes, stream = self._scenario.cluster, self._scenario.source.sizes, schedule.stream
+        held = (
+            schedule.offered
+            if schedule.start is None
+            else schedule.window.share_held(schedule.start, stream.duration)
+        )
+        held = held * (schedule.placed >= 0)
+        used = (
+            np.bincount(stream.kind, held, len(sizes))
+            @ sizes
+            / np.maximum(cluster.capacity.sum(axis=0), 1e-300)
+        )
+        return {f"utilization_{name}": share for name, share in zip(cluster.resources, used, strict=True)}
+
+    def wait_ticks(self, schedule: Schedule) -> np.ndarray:
+        """[jobs] until each started or gave up. One that never started waited until the last job ended."""
+        stream, ran = schedule.stream, schedule.placed >= 0
+        end = int((schedule.starts + np.minimum(stream.duration, MAX_TICKS) * ran).max())
+        in_vain = patience_ticks(self._scenario, stream)
+        if self._scenario.patience is None:
+            in_vain = end - stream.arrival  # type: ignore[assignment]
+        return np.where(
+            ran, schedule.starts - stream.arrival, in_vain * self._scenario.placeable[stream.kind]
+        )
+
+    def waits(self, schedule: Schedule) -> Values:
+        stream = schedule.stream
+        waits = self.wait_ticks(schedule)[stream.warmup :] * float(stream.tick)
+        return {
+            "waited": float((waits > 0).mean()),
+            "wait_mean": float(waits.mean()),
+            "wait_p95": float(np.quantile(waits, 0.95)),
+        }
+
+    def machines(self, schedule: Schedule) -> Values:
+        run = schedule.as_run
+        assert run.events is not None
+        job, step = run.events.code >> 1, 1 - 2 * (run.events.code & 1)
+        ran = run.placed[job] >= 0
+        job, step, after = job[ran], step[ran], schedule.window.share_after(run.events.time[ran])
+        if not len(job):
+            return {"machines_on": 0.0, "machines_on_floor": 0.0}
+
+        # With each DC's events together, a running total less its value at the DC's start counts its jobs.
+        dc = run.placed[job].astype(np.uint16)
+        order = np.argsort(dc, kind="stable")
+        totals = np.bincount(dc, step).astype(np.int64)
+        running = np.cumsum(step[order]) - (np.cumsum(totals) - totals)[dc[order]]
+        switched = (running > 0).astype(float) - (running - step[order] > 0)
+
+        fewest = (np.cumsum(step) > 0).astype(np.int64)
+        kind, resources = run.stream.kind[job], len(self._world.resources)
+        for needs, capacity in zip(self._world.needs.T[:resources], self._world.empty.free, strict=False):
+            largest_first = np.cumsum(np.append(0, np.sort(capacity)[::-1]), dtype=np.int64)
+            used = np.cumsum(np.asarray(needs)[kind] * step, dtype=np.int64)
+            np.maximum(fewest, np.searchsorted(largest_first, used), out=fewest)
+        floor = np.diff(fewest, prepend=0) @ after
+        return {"machines_on": float(switched @ after[order]), "machines_on_floor": float(floor)}
+
+    def allocated(self, schedule: Schedule) -> Values:
+        return {"allocated": float(self.allocation(schedule)[1][-1])}
+
+    def allocation(self, schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
+        """After each job of a fill: what has been requested and what placed, as shares of capacity."""
+        scenario = self._scenario
+        asked = scenario.source.sizes[schedule.stream.kind, scenario.filled]
+        asked = asked / scenario.cluster.capacity[:, scenario.filled].sum()
+        return np.cumsum(asked), np.cumsum(asked * (schedule.placed >= 0))
+
+    def backlog(self, schedule: Schedule) -> np.ndarray:
+        """The mean number of waiting jobs in each quarter of the window."""
+        stream, waits = schedule.stream, self.wait_ticks(schedule)
+        edges = np.linspace(schedule.window.start, schedule.window.end, 5).astype(np.int64).tolist()
+        quarters = map(Window, edges, edges[1:])
+        return np.array([quarter.share_held(stream.arrival, waits).sum() for quarter in quarters])

@@ -1,0 +1,26 @@
+"""Which metrics a policy can be trained on, and which way each is better."""
+
+from collections.abc import Sequence
+
+from drlalloc.messages import InputError, suggestion
+
+WAITS = ("waited", "wait_mean", "wait_p95")
+_LOWER = ("blocking", "blocking_weighted", *WAITS, "machines_on")
+_HIGHER = ("reward", "mu", "mrbi", "ma", "mrbi_min", "allocated")
+
+
+def sign_of(metric: str) -> int:
+    """1 if higher is better, else -1."""
+    return -1 if metric in _LOWER or metric.startswith("blocking:") else 1
+
+
+def check_objective(
+    metric: str, resources: Sequence[str], classes: Sequence[str], queue: bool, fill: bool
+) -> None:
+    known = [*_LOWER, *_HIGHER, *(f"utilization_{r}" for r in resources), *(f"blocking:{c}" for c in classes)]
+    if metric not in known:
+        raise InputError(f"--objective {metric} is no metric. {suggestion(metric, known)}")
+    if metric in WAITS and (fill or not queue):
+        raise InputError(f"--objective {metric} needs jobs that wait. Give --queue, without --fill.")
+    if metric == "allocated" and not fill:
+        raise InputError("--objective allocated is measured by filling the cluster. Give --fill 1.")

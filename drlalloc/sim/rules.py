@@ -1,0 +1,157 @@
+"""The rules of placement, written once: observe, choose, take and give back."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from drlalloc.sim.fast.arrays import add_to_column, first, largest, pick, put
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.world import COUNT_ROW, SHARE_ROW, Room, World
+
+BLOCKED = -1
+TIE = 1e-6
+_WORD = 32
+
+
+class Offer(NamedTuple):
+    """The job that awaits a decision."""
+
+    kind: Array
+    time: Array
+    labels: dict[str, Array]
+
+
+class Choice(NamedTuple):
+    dc: Array  # BLOCKED refuses the job
+    # [devices] the ones that the policy would take for a share; the tightest that fits is used.
+    devices: Array | None = None
+
+
+def fitting(world: World, room: Room, kind: Array) -> Array:
+    fits: Array = reduce(jnp.minimum, list(room.free - pick(world.needs, kind)[:, None])) >= 0
+    if world.allowed is None or world.rule is None:
+        return fits
+    return fits & pick(world.allowed, pick(world.rule, kind))
+
+
+def demand_of(world: World, kind: Array) -> Array:
+    return pick(world.needs, kind)[: len(world.resources)] * world.unit
+
+
+def free_shares(world: World, room: Room) -> Array:
+    """[dcs, resources]"""
+    return ((room.free[: len(world.resources)] + world.remainder) * world.share_of_unit).T
+
+
+def is_empty(world: World, room: Room) -> Array:
+    used: Array = reduce(jnp.maximum, list(world.empty.free - room.free))
+    return used == 0
+
+
+def observe(world: World, room: Room, offer: Offer, last_dc: Array, key: Array) -> Observation:
+    resources = len(world.resources)
+    free, need = room.free[:resources], pick(world.needs, offer.kind)[:resources, None]
+    return Observation(
+        free=((free + world.remainder) * world.unit[:, None]).T,
+        capacity=world.capacity.T,
+        demand=demand_of(world, offer.kind),
+        free_share=free_shares(world, room),
+        demand_share=(need * world.share_of_unit).T,
+        share_after=((free - need + world.remainder) * world.share_of_unit).T,
+        fits=fitting(world, room, offer.kind),
+        last_dc=last_dc,
+        key=key,
+        sizes=world.sizes,
+        frequencies=world.frequencies,
+        resources=world.resources,
+        empty=is_empty(world, room),
+        time=offer.time,
+        labels=offer.labels,
+        devices=None if room.devices is None else _device_shares(room.devices, world.device_units).T,
+        device_resource=world.device_resource,
+        sizes_allowed=world.sizes_allowed,
+    )
+
+
+def _device_shares(units: Array, whole: int) -> Array:
+    # Division by a constant becomes a product, which would leave an empty device just off 1.
+    return jnp.where(units == whole, 1, units.astype(jnp.float32) / whole)
+
+
+def best_of(scores: Array, fits: Array) -> Array:
+    """The best DC that fits, the lowest among ties, or BLOCKED. NaN and -inf are never chosen."""
+    allowed = fits & (scores > -jnp.inf)
+    return first(allowed & _ties(scores, largest(jnp.where(allowed, scores, -jnp.inf))))
+
+
+def _ties(scores: Array, best: Array) -> Array:
+    return (scores >= best - TIE * jnp.abs(best)) | (scores == best)
+
+
+def score_of_dcs(world: World, room: Room, kind: Array, scores: Array) -> Array:
+    """From a score per device, [dcs, devices], that of each DC's best device with room for the job's share."""
+    if scores.ndim == 1:
+        return scores
+    assert room.devices is not None
+    usable = jnp.where(room.devices >= pick(world.needs, kind)[SHARE_ROW], scores.T, -jnp.inf)
+    best: Array = reduce(jnp.maximum, list(usable))
+    return best
+
+
+def choose(world: World, room: Room, kind: Array, scores: Array, fits: Array) -> Choice:
+    """`scores` is [dcs], or [dcs, devices] from a policy that picks the device too."""
+    by_dc = score_of_dcs(world, room, kind, scores)
+    dc = best_of(by_dc, fits)
+    if scores.ndim == 1:
+        return Choice(dc)
+    at = jnp.maximum(dc, 0)
+    return Choice(dc, _ties(pick(scores, at), pick(by_dc, at)))
+
+
+def take(world: World, room: Room, kind: Array, choice: Choice) -> tuple[Room, Array | None]:
+    """Place a job that fits. Also gives the devices that it holds, as bits, for `give_back`."""
+    need = pick(world.needs, kind)
+    if room.devices is None:
+        return Room(add_to_column(room.free, choice.dc, -need), None), None
+    free = pick(room.devices, jnp.maximum(choice.dc, 0), 1)
+    index = jnp.arange(len(free), dtype=jnp.int32)
+    usable = free >= need[SHARE_ROW]
+    if choice.devices is not None:
+        usable &= choice.devices | ~(usable & choice.devices).any()
+    tightest = first(usable & (free == jnp.where(usable, free, world.device_units).min()))
+    empty = free == world.device_units
+    empty_before = (empty & (index < index[:, None])).sum(axis=1, dtype=jnp.int32)
+    held = jnp.where(need[SHARE_ROW] > 0, index == tightest, empty & (empty_before < need[COUNT_ROW]))
+    return _change_devices(world, room, need, choice.dc, held, -1), _as_bits(held)
+
+
+def give_back(world: World, room: Room, kind: Array, dc: Array, bits: Array | None) -> Room:
+    need = pick(world.needs, kind)
+    if room.devices is None or bits is None:
+        return Room(add_to_column(room.free, dc, need), None)
+    held = (bits[:, None] >> jnp.arange(_WORD, dtype=jnp.uint32)).ravel()[: len(room.devices)] & 1
+    return _change_devices(world, room, need, dc, held == 1, 1)
+
+
+def no_devices_held(world: World, jobs: int) -> Array | None:
+    if world.empty.devices is None:
+        return None
+    return jnp.zeros((jobs, -(-len(world.empty.devices) // _WORD)), jnp.uint32)
+
+
+def _as_bits(held: Array) -> Array:
+    words = jnp.pad(held, (0, -len(held) % _WORD)).reshape(-1, _WORD).astype(jnp.uint32)
+    return (words << jnp.arange(_WORD, dtype=jnp.uint32)).sum(axis=1, dtype=jnp.uint32)
+
+
+def _change_devices(world: World, room: Room, need: Array, dc: Array, held: Array, sign: int) -> Room:
+    assert room.devices is not None
+    at, need = jnp.maximum(dc, 0), jnp.where(dc < 0, 0, need)
+    each = jnp.where(need[COUNT_ROW] > 0, world.device_units, need[SHARE_ROW])
+    devices = put(room.devices, at, pick(room.devices, at, 1) + sign * each * held, 1)
+    free = pick(devices, at, 1)
+    summary = jnp.stack([free.max(), (free == world.device_units).sum(dtype=jnp.int32)])
+    column = jnp.concatenate([(pick(room.free, at, 1) + sign * need)[:SHARE_ROW], summary])
+    return Room(put(room.free, at, column, 1), devices)

@@ -1,0 +1,131 @@
+"""A scenario made ready to run policies on."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import jax
+import numpy as np
+from jax import Array
+
+from drlalloc.learn.cores import map_on_cores, run_jax_inline
+from drlalloc.learn.seeds import key_for
+from drlalloc.sim import clock
+from drlalloc.sim.episode import Episode, EpisodeMaker, room_for
+from drlalloc.sim.events import Events, order_events
+from drlalloc.sim.fast.player import Played, Player
+from drlalloc.sim.metrics import Meter, Schedule
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Params
+from drlalloc.sim.position import first_position, look
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.streams import MAX_TICKS, Stream
+from drlalloc.sim.world import World, build_world
+
+_LARGEST_BLOCK = 5
+_JOBS_SIDE_BY_SIDE = 2**24  # bounds the memory of a batch of runs
+
+
+def is_batched() -> bool:
+    """Whether runs and candidates go side by side under `vmap`, as on an accelerator, or one by one."""
+    return os.environ.get("DRLALLOC_BATCHED", str(int(jax.default_backend() != "cpu"))) == "1"
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self._on_host = on_host = build_world(scenario.cluster, scenario.source, scenario.mix)
+        self.episodes = EpisodeMaker(scenario, on_host)
+
+    # These two wait until they are used, since making them starts JAX.
+
+    @cached_property
+    def world(self) -> World:
+        run_jax_inline()
+        with jax.ensure_compile_time_eval():
+            world: World = jax.device_put(self._on_host)
+        return world
+
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter(self.scenario, self._on_host)
+
+    def key(self, run: int) -> np.ndarray:
+        return key_for(self.scenario.seed, "policy", run)
+
+    def example(self) -> Observation:
+        """The first job of the source, offered to the empty cluster."""
+        one = np.zeros(1, np.int64)
+        episode = self.episodes.make(Stream(one, one, self.scenario.source.kind[:1], one, 0), self.key(0))
+        obs: Observation = _first_look(self.world, episode)
+        return obs
+
+    def prepare(
+        self, stream: Stream, key: np.ndarray, room: int | None = None
+    ) -> tuple[Episode, Events | None]:
+        events = None if self.scenario.queue else order_events(stream)
+        return self.episodes.make(stream, key, room=room, events=events), events
+
+    def run(self, player: Player, params: Params, stream: Stream, run: int = 0) -> Schedule:
+        """Raises FloatingPointError if a checked policy gave NaN."""
+        episode, events = self.prepare(stream, self.key(run))
+        played = player.play(self.world, params, episode)
+        return _schedule(stream, events, jax.tree.map(np.asarray, played))
+
+    def run_together(
+        self, player: Player, params: Params, streams: Sequence[Stream], runs: Sequence[int]
+    ) -> list[Schedule]:
+        room = room_for(max(map(len, streams)))
+        ready = [self.prepare(stream, self.key(run), room) for stream, run in zip(streams, runs, strict=True)]
+        played = player.play_side_by_side(self.world, params, [episode for episode, _ in ready])
+        return [
+            _schedule(stream, events, one)
+            for stream, (_, events), one in zip(streams, ready, _unstack(played), strict=True)
+        ]
+
+    def runs_at_once(self) -> int:
+        return max(1, _JOBS_SIDE_BY_SIDE // len(self.scenario.stream(0))) if is_batched() else 1
+
+
+class Population:
+    """Plays every candidate on one stream, in fixed blocks so that the number of cores changes nothing."""
+
+    def __init__(self, player: Player, unflatten: Callable[[Array], Params]) -> None:
+        self._batched = is_batched()
+        self._play = player.population(unflatten, self._batched)
+
+    def measure(
+        self, candidates: np.ndarray, simulation: Simulation, stream: Stream, metric: str, key: np.ndarray
+    ) -> np.ndarray:
+        episode, events = simulation.prepare(stream, key)
+        episode = jax.device_put(episode)
+        block = max(size for size in range(1, _LARGEST_BLOCK + 1) if len(candidates) % size == 0)
+
+        def measure(some: np.ndarray) -> np.ndarray:
+            played = _unstack(self._play(simulation.world, some, episode))
+            return simulation.meter.each(metric, [_schedule(stream, events, one) for one in played])
+
+        blocks = np.split(candidates, 1 if self._batched else len(candidates) // block)
+        return np.concatenate(map_on_cores(measure, blocks))
+
+
+@jax.jit
+def _first_look(world: World, episode: Episode) -> Observation:
+    return look(world, episode, first_position(world, episode))
+
+
+def _unstack(played: Played) -> list[Played]:
+    placed, start, gave_nan = jax.tree.map(np.asarray, played)
+    return [
+        Played(placed[at], None if start is None else start[at], gave_nan[at]) for at in range(len(placed))
+    ]
+
+
+def _schedule(stream: Stream, events: Events | None, played: Played) -> Schedule:
+    if played.gave_nan:
+        raise FloatingPointError
+    placed, start = np.asarray(played.placed)[: len(stream)], None
+    if played.start is not None:
+        started = np.minimum(clock.join(np.asarray(played.start)[: len(stream)]), MAX_TICKS)
+        start = np.where(placed < 0, stream.arrival, np.maximum(started, stream.arrival))
+    return Schedule(stream, placed, start, events)

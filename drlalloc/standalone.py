@@ -1,0 +1,100 @@
+"""One decision from plain arrays, outside any simulation."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from drlalloc.experiment.policy_folder import load_policy
+from drlalloc.experiment.user_code import UserCode, read_code
+from drlalloc.messages import InputError
+from drlalloc.policies.build import built_in, built_in_name, first_params
+from drlalloc.policies.user import UserPolicy
+from drlalloc.policies.weights import restored
+from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.memory import first_memory
+from drlalloc.sim.observation import Observation
+from drlalloc.sim.policy import Params, Policy
+from drlalloc.sim.rules import best_of
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.source import SizeMix, Source
+
+_ROUNDING = 1e-9  # of a capacity, forgiven when a job is fitted
+_USUAL_RESOURCES = ("cpu", "memory", "disk")
+
+
+def choose_once(
+    code: object,
+    free: ArrayLike,
+    capacity: ArrayLike,
+    demand: ArrayLike,
+    weights: Params,
+    resources: Sequence[str] | None,
+) -> int:
+    """`code` is a policy, its class or its file.py:Class. Without it, `weights` is the folder of a built-in one."""
+    trained = load_policy(Path(weights), "placement") if isinstance(weights, str | os.PathLike) else None
+    obs = _observe(free, capacity, demand, resources or (trained.info["resources"] if trained else None))
+    if code is not None:
+        policy: Policy = UserPolicy(
+            read_code(code) if isinstance(code, str) else UserCode(type(code).__name__, given=code)
+        )
+    else:
+        assert trained is not None
+        if "code" in trained.info:
+            raise InputError(
+                f"These weights are for {trained.info['code']}. Name it too: load_policy(folder, policy)."
+            )
+        sizes = np.asarray(obs.sizes, float)
+        source, cluster = (
+            Source("", "", sizes, np.zeros(1, int)),
+            Cluster("", obs.resources, np.asarray(obs.capacity)),
+        )
+        scenario = Scenario(cluster, source, SizeMix(sizes, np.ones(1)), 0, 0, None, None)
+        policy = built_in(built_in_name("", trained.info), scenario, trained.info)
+    params = weights
+    if trained is not None:
+        params = restored(trained.weights, jax.eval_shape(policy.init, obs.key, obs), os.fspath(weights))
+    elif weights is None:
+        params = first_params(policy, np.asarray(obs.key), obs)
+    return int(
+        best_of(jnp.asarray(policy.score(params, first_memory(policy, obs), obs), jnp.float32), obs.fits)
+    )
+
+
+def _observe(
+    free: ArrayLike, capacity: ArrayLike, demand: ArrayLike, resources: Sequence[str] | None
+) -> Observation:
+    try:
+        left, asked = np.asarray(free, float), np.asarray(demand, float)
+        whole = np.broadcast_to(np.asarray(capacity, float), left.shape)
+        valid = left.ndim == 2 and asked.shape == left.shape[1:] and len(resources or asked) == len(asked)
+    except (TypeError, ValueError):
+        valid = False
+    if not valid or not all(
+        np.isfinite(array).all() and (array >= 0).all() for array in (left, whole, asked)
+    ):
+        names = f" for {', '.join(resources)}" if resources else ""
+        raise InputError(
+            f"Give free and capacity as [dcs, resources] and demand as [resources]{names}, none negative."
+        )
+    per_unit = np.divide(1, whole, out=np.zeros_like(left), where=whole > 0)
+    after = np.where(np.abs(left - asked) <= _ROUNDING * whole, 0, left - asked)
+    usual = (
+        _USUAL_RESOURCES if len(asked) == len(_USUAL_RESOURCES) else [f"r{at}" for at in range(len(asked))]
+    )
+    arrays = left, whole, asked, left * per_unit, asked * per_unit, after * per_unit
+    return Observation(
+        *(jnp.asarray(array, jnp.float32) for array in arrays),
+        fits=jnp.asarray((after >= 0).all(axis=1)),
+        last_dc=jnp.int32(-1),
+        key=jnp.zeros(2, jnp.uint32),
+        sizes=jnp.asarray(asked[None], jnp.float32),
+        frequencies=jnp.ones(1, jnp.float32),
+        resources=tuple(resources or usual),
+        empty=jnp.asarray((left >= whole).all(axis=1)),
+        time=jnp.float32(0),
+    )  # type: ignore[misc]

@@ -1,1 +1,0 @@
-"""Placement policies. `catalogue` names them without importing JAX."""

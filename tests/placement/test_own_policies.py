@@ -1,0 +1,219 @@
+"""Users' classes: memory, training, weights, and never a stale number."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import drlalloc
+from drlalloc.policies import catalogue
+from drlalloc.studies.placement import naming
+from tests.placement.cases import files, replay
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+MINE = """
+import jax.numpy as jnp
+import drlalloc
+
+class Mine(drlalloc.Policy):
+    def init(self, key, obs):
+        return {"left": jnp.full(obs.demand.shape, 0.1)}
+
+    def score(self, params, memory, obs):
+        return obs.share_after @ params["left"]
+
+class RoundRobin(drlalloc.Policy):
+    def start(self, obs):
+        return -1
+
+    def score(self, params, memory, obs):
+        return -((jnp.arange(len(obs.fits)) - memory - 1) % len(obs.fits))
+
+    def placed(self, memory, obs, dc):
+        return dc
+"""
+SMALL = {"runs": 2, "jobs": 400, "warmup": 100}
+TINY_NES = ["--set=nes.population=4", "--set=nes.episode=50"]
+
+
+@pytest.fixture
+def mine(cli):
+    Path("mine.py").write_text(MINE)
+    return cli
+
+
+def blocking(table):
+    return table.query("metric == 'blocking'").set_index("policy")["mean"]
+
+
+def test_a_class_with_memory_equals_rra_job_for_job(mine):
+    mine(
+        "evaluate",
+        "--policy",
+        "mine.py:RoundRobin",
+        "--policy",
+        "rra",
+        "--runs",
+        1,
+        "--placements",
+        "p.csv",
+        "--workers",
+        1,
+    )
+    theirs, ours = (rows["dc"].fillna(-1).tolist() for _, rows in pd.read_csv("p.csv").groupby("policy"))
+    assert theirs == ours and -1 in ours
+
+
+def test_departed_is_told_of_running_jobs_only_with_their_age(tmp_path):
+    class Ages(drlalloc.Policy):
+        def start(self, obs):
+            return jnp.zeros(4, int)  # goes on to hold fractions
+
+        def departed(self, memory, job):
+            return memory.at[job.dc].add(job.age * job.demand[0])
+
+        def score(self, params, memory, obs):
+            return -jnp.abs(jnp.arange(4) - memory[0])
+
+    jobs = [(0, 0.5, 2), (0, 7, 9), (1, 2, 1), (10, 1, 1)]
+    assert replay(tmp_path, Ages(), [[2]] * 4, jobs)[0] == [0, None, 1, 1]
+
+
+@pytest.mark.parametrize(("algo", "iterations"), [("nes", 25), ("a2c", 12)])
+def test_it_trains_on_blocking_and_beats_its_start(mine, algo, iterations):
+    words = ["train", "--algo", algo, "--policy", "mine.py:Mine", "--objective", "blocking", "--load", 70]
+    words += ["--set=nes.population=16"] if algo == "nes" else ["--set=a2c.learning_rate=0.03"]
+    mine(*words, "--iterations", 2, "--out", "w")
+    assert "mine.py:Mine:weights=w" in mine(*words, "--iterations", iterations, "--out", "w").stdout
+    found = drlalloc.evaluate("mine.py:Mine:weights=w", baseline="mine.py:Mine", load=70, runs=5)
+    assert found.query("metric == 'blocking'")["diff_high"].min() < -0.005
+    assert "never runs code" in mine("evaluate", "--policy", "w", status=2).stderr
+    assert "do not fit" in mine("evaluate", "--policy", "mine.py:RoundRobin:weights=w", status=2).stderr
+
+
+def test_lists_of_learner_settings_give_labelled_fits_with_seeds(mine):
+    words = [
+        "--set=train_seeds=2",
+        "--set=iterations=2",
+        "--set=nes.sigma=0.1,0.3",
+        *TINY_NES,
+        "--workers",
+        1,
+    ]
+    mine("sweep", "--policy", "mine.py:Mine", "--load", 100, "--jobs", 200, "--runs", 2, *words, "--out", "s")
+    labels = {"mine.py:Mine[sigma=0.1]", "mine.py:Mine[sigma=0.3]"}
+    assert set(pd.read_csv("s/curves.csv")["policy"]) == set(pd.read_csv("s/summary.csv")["policy"]) == labels
+    assert len(list(Path("s/fits").iterdir())) == 4
+    assert "greater than 0" in mine("sweep", "--set=nes.sigma=0.1,-1", "--out", "t", status=2).stderr
+
+
+def test_a_changed_global_or_weights_file_is_never_stale(cli):
+    sign = [1]
+
+    def signed(obs):
+        return sign[0] * obs.free_share.sum(axis=1)
+
+    before = blocking(drlalloc.evaluate(signed, **SMALL))
+    sign[0] = -1
+    assert (blocking(drlalloc.evaluate(signed, **SMALL)) != before).all()
+
+    Path("loads.py").write_text(
+        "import numpy as np\nW = np.load('w.npy')\ndef f(obs):\n    return obs.free_share @ W"
+    )
+    words = [
+        "sweep",
+        "--policy",
+        "loads.py:f",
+        "--load",
+        100,
+        "--runs",
+        1,
+        "--jobs",
+        400,
+        "--warmup",
+        100,
+        "--workers",
+        1,
+        "--out",
+        "s",
+    ]
+    np.save("w.npy", np.ones(3))
+    cli(*words)
+    np.save("w.npy", -np.ones(3))
+    cli(*words, status=2)
+
+
+@dataclasses.dataclass
+class Weighted(drlalloc.Policy):
+    sign: float
+
+    def init(self, key, obs):
+        return jnp.full(3, self.sign)
+
+    def score(self, params, memory, obs):
+        return obs.share_after @ params
+
+
+def test_the_api_takes_dataclasses_and_namesakes_and_writes_a_folder(tmp_path):
+    def tetris(obs):
+        return -obs.free_share.sum(axis=1)
+
+    trained = drlalloc.train(
+        tmp_path / "w", policy=Weighted(1.0), iterations=1, nes={"population": 4, "episode": 50}
+    )
+    found = blocking(drlalloc.evaluate([trained, tetris, "tetris"], out=tmp_path / "s", **SMALL))
+    assert found["tetris (yours)"] != found["tetris"] and str(tmp_path / "w") in found
+    assert "tetris (yours)" in drlalloc.plot(tmp_path / "s").read_text()
+
+    arrays = [[1, 1, 1], [8, 8, 8], [4, 4, 4]], [8, 8, 8], [2, 2, 2]
+    assert (trained.choose(*arrays), Weighted(-1.0).choose(*arrays)) == (1, 2)
+    assert Weighted(1.0).choose(*arrays[:2], [9, 1, 1]) == -1
+    assert drlalloc.load_policy(Path(__file__).parents[2] / "results/policies/nesrl-ec2").choose(*arrays) in (
+        1,
+        2,
+    )
+
+
+def test_a_new_trainable_built_in_is_one_module_and_one_line(mine, monkeypatch):
+    import drlalloc.policies
+
+    monkeypatch.setattr(drlalloc.policies, "__path__", [*drlalloc.policies.__path__, os.getcwd()])
+    monkeypatch.setitem(catalogue.CATALOGUE, "new", catalogue.Entry("mine:Mine", "a test", "nes"))
+    # What a fresh import would derive from that line.
+    for module in ("training.fits", "lineup"):
+        names = dataclasses.replace(naming.NAMES, built_in=catalogue.CATALOGUE, learned=("new",))
+        monkeypatch.setattr(f"drlalloc.studies.placement.{module}.NAMES", names)
+    mine("train", "--policy", "new", "--iterations", 1, *TINY_NES, "--out", "w")
+    assert "\nw " in mine("evaluate", "--policy", "w", "--runs", 1, "--jobs", 100).stdout
+
+
+def test_settings_without_effect_get_a_note(mine):
+    result = mine("train", "--iterations", 1, *TINY_NES, "--set=a2c.entropy=0", "--set=runs=3", "--out", "w")
+    assert "a2c has no effect" in result.stderr and "runs has no effect" in result.stderr
+    assert (
+        "no weights to train"
+        in mine("train", "--policy", "mine.py:RoundRobin", "--out", "x", status=2).stderr
+    )
+    assert "needs jobs that wait" in mine("train", "--objective", "wait_mean", "--out", "x", status=2).stderr
+
+
+def test_training_and_queues_work_with_64_bit_jax(tmp_path):
+    named = files(tmp_path, [[2]] * 2, [(at, 3, 0.6) for at in range(50)], ["gpu"])
+    code = f"""
+import drlalloc
+settings = {named} | dict(devices="gpu", queue="retry")
+drlalloc.train("w", iterations=2, nes=dict(population=4, episode=50), **settings)
+print(len(set(drlalloc.evaluate(["w", "fgd"], **settings).policy)))
+"""
+    environment = os.environ | {"JAX_ENABLE_X64": "1"}
+    assert (
+        subprocess.check_output([sys.executable, "-Wignore", "-c", code], cwd=tmp_path, env=environment)
+        == b"2\n"
+    )
