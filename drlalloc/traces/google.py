@@ -1,8 +1,7 @@
 """Finished task runs from the Google 2011 cluster trace (Wilkes and Reiss), a part at a time."""
 
-import gzip
+import io
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,8 @@ import pandas as pd
 
 from drlalloc.messages import InputError
 from drlalloc.traces.jobs import Jobs, concatenate
+from drlalloc.traces.table import read_table
+from drlalloc.traces.text import lines_from, read_text
 
 RESOURCES = ("cpu", "memory", "disk")
 TRAIN_PARTS = (235, 236, 237, 238, 239)
@@ -20,6 +21,7 @@ SEGMENT_JOBS = 100_000
 KEPT = "finished runs kept"
 
 _COLUMNS = {0: "time", 2: "job", 3: "task", 5: "event", 9: "cpu", 10: "memory", 11: "disk"}
+_HEADER = re.compile(r"\W*[A-Za-z][^,\n]*(,[^,\n\d]*){11}")
 _SCHEDULE, _FINISH = 1, 4
 _OTHER_ENDS = {_SCHEDULE: "scheduled again", 2: "evicted", 3: "failed", 5: "killed", 6: "lost"}
 _AFTER_WINDOW = 2**63 - 1
@@ -56,7 +58,7 @@ def finished_runs(paths: Sequence[Path], counts: Counter[str]) -> Iterator[tuple
 
     Only the tasks still running are carried from part to part, and never across a missing part.
     """
-    numbered = sorted((_part_number(path), path) for path in paths)
+    numbered = sorted((_part_number(path) if len(paths) > 1 else 0, path) for path in paths)
     running = None
     segment, filled, previous = 0, 0, None
     for number, path in numbered:
@@ -111,19 +113,33 @@ def _part_number(path: Path) -> int:
 
 def _read_events(path: Path) -> pd.DataFrame:
     kinds = {index: np.float64 if name in RESOURCES else np.int64 for index, name in _COLUMNS.items()}
+    text = read_text(path)
+    first_line = 2 if _HEADER.match(text) else 1
     try:
-        events = pd.read_csv(path, header=None, usecols=list(_COLUMNS), dtype=kinds)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path} is a truncated or damaged gzip archive. Fetch it again.") from None
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{path} is not a task_events part ({error}). Fetch it again.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        content = io.BytesIO(lines_from(text, first_line).encode())
+        events = pd.read_csv(content, header=None, usecols=list(_COLUMNS), dtype=kinds)
+    except (ValueError, OverflowError):
+        raise _fault(path) from None
     events = events.rename(columns=_COLUMNS)
     requests = events[list(RESOURCES)].to_numpy()
     bad = ((requests < 0) | np.isinf(requests)).any(axis=1) | (events["time"] < 0).to_numpy()
     if bad.any():
         raise InputError(
-            f"{path}, line {bad.argmax() + 1}: a negative or infinite value. Fetch the part again."
+            f"{path}, line {bad.argmax() + first_line}: a negative or infinite value. Fetch the part again."
         )
     return events[events["event"].isin([_FINISH, *_OTHER_ENDS])]
+
+
+def _fault(path: Path) -> InputError:
+    """pandas does not say where a value is bad, so the table reader looks for it."""
+    cause = ""
+    try:
+        table = read_table(path, [f"column{index + 1}" for index in _COLUMNS], numbered=True)
+        for index, name in _COLUMNS.items():
+            values = table.numbers(f"column{index + 1}", empty=name in RESOURCES)
+            table.refuse((values % 1 > 0) & (name not in RESOURCES), f"column{index + 1}", "is not whole.")
+    except InputError as error:
+        cause = f" {error}"
+    return InputError(
+        f"{path} is not a task_events part, with 13 columns between commas. Fetch it again.{cause}"
+    )

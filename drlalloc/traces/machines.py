@@ -71,7 +71,7 @@ def read_machines(
 
     table = table.using([*resources, "count", "price", "max"])
     capacity = np.stack([_capacity(table, name, shared.get(name), workload) for name in resources], axis=1)
-    count = _whole(table, count_column, empty=False) if count_column else np.ones(len(table))
+    count = whole_numbers(table, count_column, empty=False) if count_column else np.ones(len(table))
     table.refuse(
         (count > 0) & ~capacity.any(axis=1), resources[0], "and the rest give no capacity. Remove the row."
     )
@@ -83,7 +83,9 @@ def read_machines(
         read_labels(table, [name_column])[name_column] if name_column else None,
         read_labels(table, labels),
         table.numbers("price", empty=True) if _is_figure(table, "price") else None,
-        np.nan_to_num(_whole(table, "max", empty=True), nan=np.inf) if _is_figure(table, "max") else None,
+        np.nan_to_num(whole_numbers(table, "max", empty=True), nan=np.inf)
+        if _is_figure(table, "max")
+        else None,
         tuple(name for name in others if not holds_amounts(table, name)),
     )
     table.note_unused(
@@ -97,7 +99,7 @@ def _is_figure(table: Table, column: str) -> bool:
     return column in table.columns and (table.has_numbers(column) or not table.sample(column))
 
 
-def _whole(table: Table, column: str, *, empty: bool) -> np.ndarray:
+def whole_numbers(table: Table, column: str, *, empty: bool) -> np.ndarray:
     values = table.numbers(column, empty=empty)
     table.refuse(values % 1 > 0, column, "is not a whole number. Count whole DCs.")
     table.refuse(values > _MAX_COUNT, column, "is too large. Correct it.")
@@ -150,6 +152,8 @@ def _capacity(table: Table, column: str, in_jobs: _JobColumn | None, workload: P
     try:
         amounts = read_amounts(table, column)
     except InputError as error:
+        if holds_amounts(table, column):
+            raise
         raise InputError(f"{error} If it is no resource, leave it out with --resources.") from None
     if (
         in_jobs

@@ -13,6 +13,7 @@ from drlalloc.traces.times import MAX_TICKS, TimeColumn, coarsened, finest_place
 
 # How many times longer than the trace a time must be to count as "never" or as an origin.
 _FAR = 1000
+_SPREADSHEET_DAYS = (40_000, 50_000)  # the years 2009 to 2036
 _FEWEST_TICKS = 10**6  # in a typical duration, for its rounding not to show in a mean
 
 
@@ -23,13 +24,15 @@ class Spans:
     arrival: np.ndarray  # [jobs] int64 ticks
     end: np.ndarray  # [jobs] int64 ticks
     places: int
-    rounding_matters: bool
+    rounding_matters: bool = False
 
 
 def to_spans(path: Path, times: Mapping[str, TimeColumn]) -> Spans:
     """`times` has two of arrival, duration and end."""
     if any(np.abs(column.values.floats()).max(initial=0) > MAX_TICKS for column in times.values()):
         raise InputError(f"{path}: times go past {MAX_TICKS:.0e}. Use a coarser unit of time.")
+    if "duration" in times:
+        _note_spreadsheet_days(path, times["arrival" if "arrival" in times else "end"])
     spans = _rounded(times)
     if spans.rounding_matters and (narrower := _narrowed(path, times)):
         spans = _rounded(narrower)
@@ -39,6 +42,18 @@ def to_spans(path: Path, times: Mapping[str, TimeColumn]) -> Spans:
             "That may reorder events that are as close together."
         )
     return spans
+
+
+def _note_spreadsheet_days(path: Path, clock: TimeColumn) -> None:
+    values = clock.values.floats()[~clock.empty]
+    if (
+        len(values)
+        and _SPREADSHEET_DAYS[0] <= values.min() <= values.max() <= _SPREADSHEET_DAYS[1]
+        and (values % 1).any()
+    ):
+        note(
+            f"{path.name}: times such as {values[0]:g} may be a spreadsheet's days. Durations must be in the same unit."
+        )
 
 
 def _rounded(times: Mapping[str, TimeColumn]) -> Spans:
@@ -59,7 +74,7 @@ def _rounded(times: Mapping[str, TimeColumn]) -> Spans:
         if _could_matter(arrival, end, closed & lasts, changed) or _ties(arrival, start, changed):
             return Spans(arrival, end, places, True)
     (arrival, end), places = coarsened([arrival, end], places)
-    return Spans(arrival, end, places, False)
+    return Spans(arrival, end, places)
 
 
 def _differ(one: Decimals, other: Decimals) -> np.ndarray:
@@ -122,7 +137,7 @@ def _narrowed(path: Path, times: Mapping[str, TimeColumn]) -> dict[str, TimeColu
     if cut:
         note(
             f"{path.name}: {cut:,} of the jobs outlast the trace so far that their times do not fit beside the "
-            f"others' digits, and are cut to {_FAR * longest:.0e}. They still outlast every arrival."
+            f"others' digits, and are cut to {float(_FAR * longest):g}. They still outlast every arrival."
         )
     return narrower
 

@@ -204,17 +204,19 @@ def read_table(
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
     *,
+    hints: Sequence[str] = (),
     numbered: bool = False,
     free_text: Collection[str] | None = None,
 ) -> Table:
     """Read a table whose header has the `required` columns, given as by `column_name`.
 
-    `optional` names the other columns that will be read as numbers. With `numbered`, the columns are column1,
+    `optional` names the other columns that will be read as numbers, and `hints` help to find the header.
+    With `numbered`, the columns are column1,
     column2, ... and a header is skipped. `free_text` is for writers that put bars between cells and never quote:
     it names the columns that may hold a bar themselves.
     """
     try:
-        grid, advice = _read_grid(path, required, numbered, free_text)
+        grid, advice = _read_grid(path, [*required, *hints], numbered, free_text)
     except MemoryError:
         raise InputError(f"{path} does not fit in memory. Split it, or drop columns.") from None
     names = [f"column{at + 1}" if numbered else column_name(cell) for at, cell in enumerate(grid.header)]

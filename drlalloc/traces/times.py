@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from drlalloc.messages import InputError
 from drlalloc.traces.decimals import Decimals
 from drlalloc.traces.durations import parse_duration
 from drlalloc.traces.table import Table
@@ -32,13 +31,6 @@ class TimeColumn:
     is_clock: bool = False  # durations with units, which are seconds now
     # In the hour that repeats when clocks go back, `values` has the first reading and this the second.
     later: Decimals | None = None
-
-
-def time_zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(f"--timezone {name}: give a name such as Europe/Berlin or UTC.") from None
 
 
 def read_times(

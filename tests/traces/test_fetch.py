@@ -1,4 +1,5 @@
 import hashlib
+import os
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -6,15 +7,28 @@ from pathlib import Path
 
 import pytest
 
+from drlalloc.traces import fetch
 from drlalloc.traces.google import part_name
+from drlalloc.traces.sources import SOURCES, Source
 
 KEPT = Path("traces/google2011") / part_name(0)
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        busy = Path(self.directory, "busy")
+        if busy.exists():
+            busy.unlink()
+            self.send_error(503)
+        else:
+            super().do_GET()
 
 
 @pytest.fixture
 def mirror(cli, tmp_path, monkeypatch):
     """A local server whose part 0 is whole, part 1 damaged and part 2 missing."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(fetch, "RETRY_SECONDS", (0, 0))
     root = tmp_path / "mirror"
     (root / "task_events").mkdir(parents=True)
     checksum = hashlib.sha256(b"events").hexdigest()
@@ -22,7 +36,7 @@ def mirror(cli, tmp_path, monkeypatch):
     (root / part_name(0)).write_bytes(b"events")
     (root / part_name(1)).write_bytes(b"even")
     (root / "data.npz").write_bytes(b"not the measurements")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root)) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield lambda *words, **more: cli(
             "trace", "fetch", *words, "--url", f"http://127.0.0.1:{server.server_port}", **more
@@ -48,3 +62,39 @@ def test_a_failed_download_keeps_only_the_good_parts(mirror, parts, cause):
 def test_pitot_is_checked_against_its_known_checksums(mirror):
     assert "checksum" in mirror("pitot", status=2).stderr
     assert not Path("traces/pitot/data.npz").exists()
+
+
+def test_a_busy_server_is_asked_again_and_files_follow_the_umask(mirror):
+    Path("mirror/busy").touch()
+    mask = os.umask(0o022)
+    try:
+        mirror("google2011", "--parts", 0)
+    finally:
+        os.umask(mask)
+    assert not Path("mirror/busy").exists()
+    assert {path.stat().st_mode & 0o777 for path in Path("traces").rglob("*") if path.is_file()} == {0o644}
+
+
+def test_an_error_page_is_never_kept_as_the_list_of_checksums(mirror):
+    served, kept = Path("mirror/SHA256SUM"), Path("traces/google2011/SHA256SUM")
+    listing = served.read_text()
+    served.write_text("<html>Please sign in</html>")
+    assert "error page" in mirror("google2011", "--parts", 0, status=2).stderr
+    assert not list(kept.parent.iterdir())
+    kept.write_text(served.read_text())
+    served.write_text(listing)
+    mirror("google2011", "--parts", 0)
+    assert kept.read_text() == listing
+
+
+def test_a_listed_set_lands_in_one_folder_from_either_layout(mirror, monkeypatch):
+    checksum = hashlib.sha256(b"text").hexdigest()
+    names = ["maps/gone.txt", "maps/nested.txt", "traces/flat.txt"]
+    monkeypatch.setitem(SOURCES, "azure2017", Source("unused", dict.fromkeys(names, checksum)))
+    Path("mirror/maps").mkdir()
+    for name in ("maps/nested.txt", "flat.txt"):
+        Path("mirror", name).write_bytes(b"text")
+    assert "1 of 3 files are missing" in mirror("azure2017", status=2).stderr
+    assert sorted(os.listdir("traces/azure2017")) == ["flat.txt", "nested.txt"]
+    Path("mirror/gone.txt").write_bytes(b"text")
+    assert "3 files verified" in mirror("azure2017").stdout

@@ -23,7 +23,11 @@ def split_aligned(path: Path, text: str, header: Header) -> Grid:
         cuts = [match.end() for match in _WORD.finditer(ruler)][:-1]
         rows = (Row(n, _ruled(path, n, line, cuts)) for n, line in filled.items() if line != ruler)
         return grid_of(_ruled(path, header.line, title, cuts), rows, header.delimiter)
-    for pattern in (_WORD, _PHRASE):
+    # With single spaces in the header, short words may fall under one long heading by chance.
+    is_unpadded = "  " not in title and all(
+        len(line.split()) == len(header.cells) for line in filled.values()
+    )
+    for pattern in () if is_unpadded else (_WORD, _PHRASE):
         names = list(pattern.finditer(title))
         if len(names) < 2:
             continue
@@ -43,7 +47,9 @@ def _keeps_to(line: str, cuts: Sequence[int], edge: int) -> bool:
     """Whether no cut splits a word, and each cell is flush left (edge 0) or right (-1) with its heading."""
     cells = _cut(line, cuts)
     flush = cells[1:] if edge == 0 else cells[:-1]
-    if any(len(line[cut - 1 : cut + 1].strip()) == 2 for cut in cuts):
+    if any(len(line[cut - 1 : cut + 1].strip()) == 2 for cut in cuts) or any(
+        "  " in c.strip() for c in cells
+    ):
         return False
     if edge == -1 and len(line.rstrip()) < cuts[-1] and len(line.rstrip()) not in cuts:
         return False

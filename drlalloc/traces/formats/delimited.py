@@ -21,7 +21,7 @@ def split_delimited(path: Path, text: str, header: Header) -> Grid:
     )
     body = lines_from(text, first_line)
     return split_regular(body, first_line, header.cells, header.delimiter) or grid_of(
-        header.cells, _fitted(path, _rows(path, body, first_line, header.delimiter), header), header.delimiter
+        header.cells, _fitted(path, _rows(path, body, first_line, header), header), header.delimiter
     )
 
 
@@ -52,49 +52,58 @@ def _lines(text: str) -> Iterator[str]:
     return (match[0] for match in re.finditer(r"[^\n]+\n?|\n", text))
 
 
-def _rows(path: Path, body: str, first_line: int, delimiter: str) -> Iterator[Row]:
+def _rows(path: Path, body: str, first_line: int, header: Header) -> Iterator[Row]:
     """Without blank rows."""
-    reader = csv.reader(itertools.chain(_lines(body), [_END]), delimiter=delimiter, skipinitialspace=True)
-    line = first_line
+    lines = itertools.chain(_lines(body), [_END])
+    reader, line = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True), first_line
     try:
         for cells in reader:
             following = first_line + reader.line_num
-            if following > line + 1 and (cells[-1].endswith(_END) or _swallows_a_row(cells, delimiter)):
+            is_open = bool(cells) and cells[-1].endswith(_END)
+            if is_open:
+                cells[-1] = cells[-1].removesuffix(_END).rstrip()
+            if following > line + 1 and ((is_open and "\n" in cells[-1]) or _swallows_a_row(cells, header)):
                 raise csv.Error("a quote is not closed")
-            if "".join(cells).strip() not in ("", _END):
+            if "".join(cells).strip():
                 yield Row(line, cells)
             line = following
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check the quotes on that line.") from None
 
 
-def _swallows_a_row(cells: list[str], delimiter: str) -> bool:
-    """Whether a cell of several lines is really rows between two stray quotes: they have values in the same columns."""
-    first, *later = (line.split(delimiter) for line in delimiter.join(cells).split("\n"))
-    columns = [at for at, cell in enumerate(first) if is_value(cell)]
-    return any(
-        len(line) >= len(cells) > 1
-        and (not columns or any(at < len(line) and is_value(line[at]) for at in columns))
-        for line in later
+def _swallows_a_row(cells: list[str], header: Header) -> bool:
+    """Whether a cell's lines are really rows between two stray quotes, with values in the same columns."""
+    first, *later = (line.split(header.delimiter) for line in header.delimiter.join(cells).split("\n"))
+    width, columns = min(len(cells), len(header.cells)), _value_columns(first)
+    return len(first) >= width > 1 and any(
+        len(line) >= width and (not columns or columns & _value_columns(line)) for line in later
     )
 
 
+def _value_columns(cells: list[str]) -> set[int]:
+    return {at for at, cell in enumerate(cells) if is_value(cell)}
+
+
 def _fitted(path: Path, rows: Iterable[Row], header: Header) -> Iterator[Row]:
-    """Rows may lack their last cells, or have spare empty ones unless that could be a shift to the right."""
+    """Rows may lack their last cells, or have spare empty ones.
+
+    But where a row can end in an empty cell, a spare one may mean that a stray delimiter has shifted the rest.
+    That shows as a value in a column where such a row has none.
+    """
     width = len(header.cells)
-    may_end_empty = False
-    suspect: Row | None = None
+    ending_empty: set[int] | None = None
+    suspects: dict[int, Row] = {}  # by column, the first row with spare cells and a value there
     for row in rows:
         cells = row.cells
-        if len(cells) == width:
-            may_end_empty = may_end_empty or not cells[-1].strip()
-        elif "".join(cells[width:]).strip():
+        if len(cells) > width and "".join(cells[width - (not header.cells[-1].strip()) :]).strip():
             raise _too_wide(path, row, width)
-        elif len(cells) > width and suspect is None and cells[width - 1].strip():
-            suspect = row
-        if suspect is not None and (may_end_empty or not header.cells[-1].strip()):
-            raise _too_wide(path, suspect, width)
+        if len(cells) > width and cells[width - 1].strip():
+            suspects = dict.fromkeys(_value_columns(cells), row) | suspects
+        elif len(cells) == width and ending_empty is None and not cells[-1].strip():
+            ending_empty = _value_columns(cells)
         yield row if len(cells) == width else Row(row.line, (cells + [""] * width)[:width])
+    if ending_empty is not None and (shifted := [suspects[at] for at in suspects.keys() - ending_empty]):
+        raise _too_wide(path, min(shifted), width)
 
 
 def _too_wide(path: Path, row: Row, width: int) -> InputError:

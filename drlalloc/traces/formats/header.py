@@ -54,34 +54,39 @@ def find_header(text: str, required: Sequence[str]) -> Header | None:
     if spaced is not None and (
         delimited is None
         or spaced.found > delimited.found
-        or (not delimited.found and not delimited.heads_a_table and _has_values(spaced.below))
+        or (
+            not delimited.found
+            and not delimited.heads_a_table
+            and _has_values(spaced.below)
+            and not _is_tabbed(text, spaced)
+        )
     ):
         return spaced.header
     if delimited is None:
         return None
-    first = numbered_header(text)
-    # Under the wrong delimiter, a row of values is one long word.
-    if not delimited.found and not delimited.heads_a_table and first and first.line <= delimited.header.line:
-        return None
+    if not delimited.found and not delimited.heads_a_table and (bare := numbered_header(text)):
+        # Under the wrong delimiter, a row of values is one long word.
+        rows = _first_rows(text, bare.delimiter)
+        if any(row.line == delimited.header.line and _has_values(row.cells) for row in rows):
+            return None
     return delimited.header
 
 
 def numbered_header(text: str) -> Header | None:
     """The names column1, column2, ... for the rows of values, if there are two or more columns."""
-    best: Header | None = None
+    best, most = None, 1
     for delimiter in (*_DELIMITERS, ALIGNED):
-        rows = [row for row in _first_rows(text, delimiter) if _has_values(row.cells)]
-        if not rows or (best is not None and delimiter == ALIGNED):
-            continue
-        ((width, _),) = Counter(len(row.cells) for row in rows).most_common(1)
+        rows = [
+            row
+            for row in _first_rows(text, delimiter)
+            if _has_values(row.cells) and sum(map(bool, row.cells)) > 1
+        ]
+        values = sum(is_value(cell) for row in rows for cell in row.cells)
         # On a tie the later delimiter wins, as the commas are then decimal ones.
-        if width >= (2 if best is None else len(best.cells)) or (
-            best and best.delimiter == "," and width > 2
-        ):
-            line = next(
-                row.line for row in rows if 2 * sum(map(bool, row.cells)) > sum(map(bool, rows[-1].cells))
-            )
-            best = Header(delimiter, [f"column{at + 1}" for at in range(width)], line, is_in_file=False)
+        if values >= most and (best is None or delimiter != ALIGNED):
+            ((width, _),) = Counter(len(row.cells) for row in rows).most_common(1)
+            names = [f"column{at + 1}" for at in range(width)]
+            best, most = Header(delimiter, names, rows[0].line, is_in_file=False), values
     return best
 
 
@@ -97,6 +102,10 @@ def _best(candidates: Sequence[_Candidate]) -> _Candidate | None:
     return max(
         (each for each in candidates if each.rank > (0, False, 0)), key=lambda each: each.rank, default=None
     )
+
+
+def _is_tabbed(text: str, candidate: _Candidate) -> bool:
+    return "\t" in text[:_SEARCH_CHARACTERS].split("\n")[candidate.header.line - 1]
 
 
 def _could_be_aligned(candidate: _Candidate) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -36,29 +36,49 @@ class _Line:
         return [self.time, *map(len, self.batches)]
 
 
-def import_azure(path: Path) -> Imported:
-    """`path` lists the flavours; the durations and both maps lie beside it."""
+@dataclass(frozen=True)
+class Period:
+    flavours: Path
+    durations: Path
+    end: int  # seconds
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.flavours, self.durations, *map(self.flavours.with_name, (FLAVOUR_MAP, INTERVAL_MAP))]
+
+
+def period_files(path: Path) -> Period:
+    """`path` lists the flavours. The name of the file of durations beside it gives the period's end."""
     if _PERIOD_END.search(path.name):
         raise InputError(f"{path} holds durations. Name the file of flavours beside it, such as v1.dev.txt.")
-    flavour_lines = list(_lines(path))
-    durations_path, end = _durations_file(path)
-    sizes, middles = _flavours(path.with_name(FLAVOUR_MAP)), _middles(path.with_name(INTERVAL_MAP))
+    if not path.is_file():
+        raise InputError(f"{path} is missing. {_REMEDY}")
+    stem = path.name.partition(".txt")[0]
+    found = [
+        Period(path, other, int(match[1]))
+        for other in path.parent.iterdir()
+        if (match := re.fullmatch(re.escape(stem) + _PERIOD_END.pattern, other.name))
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"{path} needs one file of durations beside it, named like {stem}.c2100000.txt. {_REMEDY}"
+        )
+    return found[0]
+
+
+def import_azure(period: Period) -> Imported:
+    path, durations_path, flavour_map, interval_map = period.paths
+    sizes, middles, end = _flavours(flavour_map), _middles(interval_map), period.end
     times, flavours, batches, tokens = [], [], [], []
-    for line, timed in zip_longest(flavour_lines, _lines(durations_path)):
+    for line, timed in zip_longest(_lines(path), _lines(durations_path)):
         if line is None or timed is None or line.shape != timed.shape:
             number = (line or timed).number
             raise InputError(f"{path} and {durations_path} list different VMs on line {number}. {_REMEDY}")
         if line.time > end:
             raise InputError(f"{path}, line {line.number}: {line.time} is after the period's end. {_REMEDY}")
+        _check_tokens(path, line, sizes)
+        _check_tokens(durations_path, timed, middles)
         for names, bins in zip(line.batches, timed.batches, strict=True):
-            for source, at, unknown in (
-                (path, line, {*names} - sizes.keys()),
-                (durations_path, timed, {*bins} - middles.keys()),
-            ):
-                if unknown:
-                    raise InputError(
-                        f"{source}, line {at.number}: no map has '{min(unknown)[:60]}'. {_REMEDY}"
-                    )
             times += [line.time] * len(names)
             batches += [len(names)] * len(names)
             flavours += names
@@ -76,19 +96,11 @@ def import_azure(path: Path) -> Imported:
     return Imported(jobs, (f"clipped, still running: {share_of(jobs, censored)}",) if censored.any() else ())
 
 
-def _durations_file(path: Path) -> tuple[Path, int]:
-    """The file, and the period's end that its name gives."""
-    stem = path.name.partition(".txt")[0]
-    found = [
-        (other, int(match[1]))
-        for other in sorted(path.parent.iterdir())
-        if (match := re.fullmatch(re.escape(stem) + _PERIOD_END.pattern, other.name))
-    ]
-    if len(found) != 1:
-        raise InputError(
-            f"{path} needs one file of durations beside it, named like {stem}.c2100000.txt. {_REMEDY}"
-        )
-    return found[0]
+def _check_tokens(path: Path, line: _Line, known: Collection[str]) -> None:
+    for batch in line.batches:
+        for token in batch:
+            if token not in known:
+                raise InputError(f"{path}, line {line.number}: no map has '{token[:60]}'. {_REMEDY}")
 
 
 def _matches(path: Path, pattern: str, example: str) -> Iterator[tuple[int, re.Match[str]]]:

@@ -1,0 +1,177 @@
+"""The same jobs in every format, and the limits on size."""
+
+import bz2
+import datetime
+import gzip
+import io
+import lzma
+import sys
+import tarfile
+import zipfile
+
+import pandas as pd
+import pytest
+
+from drlalloc.messages import InputError, collect_notes
+from drlalloc.traces import archives
+from drlalloc.traces.jobs import read_jobs
+from drlalloc.traces.table import read_table
+from tests.traces.conftest import CASES
+from tests.traces.test_table import GOOD, read
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+JOBS = [[0, 12.5, 2], [0.4, 3, 0.25]]
+
+
+def zipped(content, *others):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in ("jobs.csv", "__MACOSX/._jobs.csv", *others):
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def tarred(content):
+    buffer, member = io.BytesIO(), tarfile.TarInfo("jobs.csv")
+    member.size = len(content)
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def zstd(content):
+    return pytest.importorskip("pyarrow").compress(content, "zstd", asbytes=True)
+
+
+def parquet(content):
+    pytest.importorskip("pyarrow")
+    return pd.read_csv(io.BytesIO(content)).astype({"cpu": "float32"}).to_parquet()
+
+
+def xlsx(content):
+    pytest.importorskip("openpyxl")
+    buffer = io.BytesIO()
+    with pd.ExcelWriter(buffer) as book:
+        pd.DataFrame({"about": ["made up"]}).to_excel(book, sheet_name="notes")
+        pd.read_csv(io.BytesIO(content)).to_excel(book, sheet_name="jobs", startrow=2)
+    return buffer.getvalue()
+
+
+PACKINGS = [gzip.compress, bz2.compress, lzma.compress, zipped, tarred, zstd, parquet, xlsx]
+
+
+@pytest.mark.parametrize("pack", PACKINGS)
+def test_each_packing_is_read_whole_and_refused_when_cut_or_too_long(tmp_path, monkeypatch, pack):
+    content = pack(GOOD.encode())
+    assert read(tmp_path, content) == JOBS
+    with pytest.raises(InputError, match="damaged"):
+        read(tmp_path, content[:-9])
+    monkeypatch.setattr(archives, "MAX_ROWS", 5)
+    with pytest.raises(InputError, match="more than 5 rows"):
+        read(tmp_path, pack((GOOD + "1,1,1\n" * 110).encode()))
+
+
+def test_inflating_stops_at_the_limit_of_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_BYTES", 1000)
+    # The damage lies beyond the limit, so it is never reached.
+    with pytest.raises(InputError, match="the limit"):
+        read(tmp_path, gzip.compress(b"0" * 2**23, 1)[:-9])
+
+
+def test_a_file_too_large_to_keep_while_it_is_measured_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_KEPT_AT_FIRST", 5)
+    assert read(tmp_path, gzip.compress(GOOD.encode())) == JOBS
+
+
+def test_an_archive_of_several_files_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"2 files \(jobs.csv, more.csv\)"):
+        read(tmp_path, zipped(GOOD, "more.csv"))
+
+
+@pytest.mark.parametrize(("pack", "library"), [(parquet, "pyarrow"), (zstd, "pyarrow"), (xlsx, "openpyxl")])
+def test_a_missing_library_names_the_extra(tmp_path, monkeypatch, pack, library):
+    content = pack(GOOD.encode())
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(InputError, match=r"drlalloc\[formats\]"):
+        read(tmp_path, content)
+
+
+def test_typed_times(tmp_path):
+    pytest.importorskip("pyarrow")
+    start, length = datetime.datetime(2024, 5, 6, 8), datetime.timedelta(hours=26, seconds=0.5)
+    frame = pd.DataFrame(
+        {"arrival": [pd.Timestamp(start, tz="Europe/Berlin")], "duration": [length], "cpu": [1]}
+    )
+    assert read(tmp_path, frame.to_parquet()) == [[1714975200, 93600.5, 1]]
+    book, buffer = pytest.importorskip("openpyxl").Workbook(), io.BytesIO()
+    for row in (list(frame), [start, length, 1], [start, datetime.time(0, 1, 30), 2]):
+        book.active.append(row)
+    book.save(buffer)
+    assert read(tmp_path, buffer.getvalue()) == [[1714982400, 93600.5, 1], [1714982400, 90, 2]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"arrival": 0, "duration": 12.5, "cpu": 2}\n\n{"cpu": "250m", "duration": 3, "arrival": 4e-1, "a": {}}',
+        '[\n {"arrival": 0, "duration": 12.5, "cpu": 2},\n {"arrival": 0.4, "duration": 3, "cpu": 0.25}\n]',
+        "arrival,duration,cpu,note\n0,12.5,2,\n0.4,3,0.25,a,\n",
+        'note,arrival,duration,cpu\n"a, \nb",0,12.5,2\n,0.4,3,0.25\n',
+        "arrival duration cpu\n0 12.5 2\n0.4 3 0.25\n",
+        "My jobs\n\nARRIVAL  NOTE  DURATION  CPU\n0        a, b  12.5      2\n0.4            3         250m\n",
+        "arrival   note  duration   cpu\n      0    a b      12.5     2\n    0.4                3  0.25\n",
+        "arrival,duration,cpu\n0,0:00:12.5,2\n0.4,3s,250m\n",
+    ],
+)
+def test_other_layouts(tmp_path, text):
+    assert read(tmp_path, text) == JOBS
+
+
+def test_a_cell_of_several_lines_is_not_two_stray_quotes(tmp_path):
+    assert read_table(CASES / "multiline-cell.csv").text("cmd").tolist() == ["run\n a,b,c,d", "x"]
+    with pytest.raises(InputError, match="line 2: a quote is not closed"):
+        read(tmp_path, 'arrival,duration,cpu,cmd\n0,1,2,"a\n1,1,2,b"\n')
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("arrival  duration  cpu\n0  1  2\n3 4\n", "line 3: 2 values"),
+        ("arrival,duration,name,cpu,note\n0,1,a,2,\n0,1,a,3,2,\n", "line 3: 6 values"),
+        ("arrival,duration,cpu\n0,12:30,1\n", "hours:minutes:seconds"),
+        ("arrival,duration,cpu\n0,5m,1\n1,7,1\n", "line 3, column 'duration'"),
+        ("arrival,duration,cpu\n0,5,4Gi\n1,7,8\n", "'8' would be that many bytes"),
+        ("0,12.5,2\n0.4,3,1\n", "has no header"),
+        ('{"arrival": 0, "duration": 1, "cpu": 2}\n{"arrival": 1,\n', "not valid JSON"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize("resources", [None, ["cpu"]])
+def test_an_unused_column_never_decides_the_decimal_mark(resources):
+    jobs = read_jobs(CASES / "gpu-list.tsv", resources)
+    assert (jobs.arrival / 10**jobs.places).tolist() == [1, 5, 9]
+
+
+@pytest.mark.parametrize(
+    ("rows", "durations", "said"),
+    [
+        ("0,0.4\n0.1,0.4\n5,1e18", [0.4, 0.4, 5e6], "are cut to 5e+06"),
+        (
+            "1700000000000000000,0.4\n1700000000000000001,0.25",
+            [0.4, 0.25],
+            "counted from 1700000000000000000",
+        ),
+        ("45418.25,60\n45418.5,60", [60, 60], "spreadsheet's days"),
+        ("0,0.4\n1e18,0.4", [0, 0], "are rounded to 1."),
+        ("1700000000.5,12.345678901234567\n1700000001,3", [12.345678901, 3], ""),
+    ],
+)
+def test_no_rounding_of_time_that_matters_is_silent(tmp_path, rows, durations, said):
+    with collect_notes() as notes:
+        jobs = read(tmp_path, "arrival,duration,cpu\n" + rows.replace("\n", ",1\n") + ",1")
+    assert [job[1] for job in jobs] == durations
+    assert said in " ".join(notes) if said else not notes
