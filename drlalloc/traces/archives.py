@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+import numpy as np
+
 from drlalloc.messages import InputError
 
 MAX_ROWS = 20_000_000
@@ -92,12 +94,14 @@ def _chunks(path: Path, stream: _Stream) -> Iterator[bytes]:
         is_text = is_text and (size > 0 or not (chunk.startswith(b"PAR1") or _archive_kind(chunk)))
         size += len(chunk)
         if is_text:
-            feeds, returns = (
-                feeds + chunk.count(b"\n"),
-                returns + (chunk.count(b"\r") if b"\r" in chunk else 0),
-            )
+            feeds, returns = feeds + _count(chunk, b"\n"), returns + _count(chunk, b"\r")
         check_size(path, rows=max(feeds, returns), size=size)
         yield chunk
+
+
+def _count(chunk: bytes, byte: bytes) -> int:
+    """Several times faster than bytes.count."""
+    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(byte))) if byte in chunk else 0
 
 
 def _read_within_limits(path: Path, start: Callable[[], _Stream]) -> bytes:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drlalloc.traces.decimals import Decimals, scan
+from drlalloc.traces.decimals import Decimals, Scan, scan, scan_signed
 
 TEXT = np.dtypes.StringDType()
 # Zero bytes that end a buffer, so that a window of this width fits at every cell.
@@ -69,10 +69,25 @@ class Cells:
             return None
         scanned = scan(self.buffer, self.starts, self.lengths)
         rows = np.flatnonzero(scanned.odd)
-        odd = self.take(rows).text.tolist()
+        if not len(rows):
+            return scanned.decimals
+        again = self.take(rows)._scan_scientific()
+        rest = rows[again.odd]
+        odd = self.take(rest).text.tolist()
         if "" in odd or not all(map(_PLAIN.fullmatch, odd)):
             return None
-        return scanned.decimals.put(rows, Decimals.of(map(Decimal, odd))) if odd else scanned.decimals
+        return scanned.decimals.put(rows, again.decimals).put(rest, Decimals.of(map(Decimal, odd)))
+
+    @cached_property
+    def commas_as_points(self) -> "Cells | None":
+        """The column respelled, if it has nothing but numbers with a decimal comma or no mark at all."""
+        fixed = None if self.decimals is not None else self._fixed_width()
+        if fixed is None or (fixed.view(np.uint8) == ord(".")).any():
+            return None
+        buffer = np.append(fixed.view(np.uint8), np.zeros(PADDING, np.uint8))
+        buffer[buffer == ord(",")] = ord(".")
+        cells = Cells(buffer, np.arange(len(fixed)) * fixed.itemsize, self.lengths)
+        return None if cells.decimals is None else cells
 
     def floats(self) -> np.ndarray:
         """What `float` makes of each cell, and 0 of an empty one. The column must have `decimals`."""
@@ -85,6 +100,19 @@ class Cells:
             values[rows] = (long.text if fixed is None else fixed).astype(np.float64)
         return values
 
+    def _scan_scientific(self) -> Scan:
+        """For numbers with a sign or an exponent, such as -1.5e-05."""
+        fixed = self._fixed_width()
+        if fixed is None:
+            return scan(self.buffer, self.starts, self.lengths)
+        at = np.maximum(np.strings.find(fixed, b"e"), np.strings.find(fixed, b"E"))
+        length = np.where(at < 0, self.lengths, at)
+        number = scan_signed(self.buffer, self.starts, length)
+        power = scan_signed(self.buffer, self.starts + length + 1, np.maximum(self.lengths - length - 1, 0))
+        is_whole = ~power.odd & (np.abs(power.decimals.digits) < 1000) & (np.strings.rfind(fixed, b".") < at)
+        places = number.decimals.places - power.decimals.digits.astype(np.int16)
+        return Scan(Decimals(number.decimals.digits, places), number.odd | ((at >= 0) & ~is_whole))
+
     def _fixed_width(self) -> np.ndarray | None:
         """The cells as an array of bytes strings, if they are short and printable ASCII."""
         width = int(self.lengths.max(initial=1))
@@ -95,4 +123,5 @@ class Cells:
         # Less one, the zeros that pad a cell become the largest byte.
         if windows.max(initial=0) > 127 or (windows - np.uint8(1)).min(initial=255) < 31:
             return None
-        return windows.view(f"S{width}")[:, 0]
+        fixed: np.ndarray = windows.view(f"S{width}")[:, 0]
+        return fixed

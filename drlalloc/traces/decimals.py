@@ -55,11 +55,14 @@ class Decimals:
         """Correctly rounded where `is_short`, and close elsewhere."""
         values: np.ndarray = self.digits / _FLOAT_POWERS.take(self.places, mode="clip")
         far = np.flatnonzero((self.places < 0) | (self.places >= len(_FLOAT_POWERS)))
-        values[far] = [float(value) for value in self.take(far).values()]
+        with np.errstate(over="ignore"):
+            values[far] = self.digits[far] * 10.0 ** -np.where(self.digits[far], self.places[far], 0)
         return values
 
     def is_short(self) -> np.ndarray:
-        short: np.ndarray = np.abs(self.digits) <= 2**53
+        short: np.ndarray = (
+            (np.abs(self.digits) <= 2**53) & (self.places >= 0) & (self.places < len(_FLOAT_POWERS))
+        )
         return short
 
     def times(self, factor: Decimal) -> "Decimals":
@@ -100,9 +103,10 @@ def scan(buffer: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Scan:
     for first in range(0, len(starts), _BLOCK):
         block = slice(first, first + _BLOCK)
         value, length = digits[block], np.minimum(lengths[block], 32).astype(np.uint8)
+        begins = np.ascontiguousarray(starts[block])
         points, after, counted = np.zeros((3, len(value)), np.uint8)
         for at in range(int(length.max())):
-            byte = buffer[at:].take(starts[block], mode="clip") * (length > at)
+            byte = buffer[at:].take(begins, mode="clip") * (length > at)
             digit = byte - np.uint8(ord("0"))
             is_digit = digit < 10
             if at >= 18:
@@ -115,3 +119,12 @@ def scan(buffer: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Scan:
         odd[block] |= (counted + points != length) | (points > 1) | (points > counted)
         places[block] = after
     return Scan(Decimals(digits, places), odd)
+
+
+def scan_signed(buffer: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Scan:
+    """A cell may start with a sign, and is odd if it has nothing else."""
+    first = buffer[starts] * (lengths > 0)
+    signed = (first == ord("-")) | (first == ord("+"))
+    unsigned = scan(buffer, starts + signed, lengths - signed)
+    digits = np.where(first == ord("-"), -unsigned.decimals.digits, unsigned.decimals.digits)
+    return Scan(Decimals(digits, unsigned.decimals.places), unsigned.odd | (lengths == signed))

@@ -7,7 +7,15 @@ _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,18})?"
 _CLOCK = re.compile(
     r"(?:([0-9]{1,9})(?:-| days?,? \+?))?(?:([0-9]{1,9}):)?([0-9]{1,9}):([0-5][0-9](?:[.,][0-9]{1,18})?)"
 )
-_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "ms": Decimal("1e-3"), "m": 60, "s": 1}
+_SECONDS: dict[str, int | Decimal] = {
+    "w": 604_800,
+    "d": 86_400,
+    "h": 3600,
+    "min": 60,
+    "ms": Decimal("1e-3"),
+    "m": 60,
+    "s": 1,
+}
 _SECONDS |= {"us": Decimal("1e-6"), "µs": Decimal("1e-6"), "ns": Decimal("1e-9")}
 _PART = re.compile(rf"({_NUMBER}) ?({'|'.join(_SECONDS)}) ?")
 _ISO = re.compile(rf"P(?=.)({_NUMBER}W)?({_NUMBER}D)?(?:T(?=.)({_NUMBER}H)?({_NUMBER}M)?({_NUMBER}S)?)?")

@@ -19,6 +19,7 @@ _HOSTS = ("node", "host", "machine", "server", "nodelist", "hostnames")
 _COUNTS = re.compile(
     r"(n|num_?|number_of_)?(nodes|machines|servers|hosts|instances)|.*_count|quantity|qty|replicas"
 )
+_BUILT_IN_RESOURCES = ("cpu", "memory", "disk")
 _SINFO_COLUMNS = {"partition", "nodelist", "cpus"}
 _NUMBER_AND_WORD = re.compile(r"[<>~]?\s*\d[\d.,]*\s*[^\W\d]*\+?")
 
@@ -65,7 +66,9 @@ def read_machines(
     known = [name for name in (name_column, count_column, "price", "max", *labels) if name]
     if resources is None:
         candidates = [name for name in table.columns if name not in known and not is_identifier(name)]
-        resources = [name for name in candidates if _is_resource(table, name, shared.get(name))]
+        resources = [
+            name for name in candidates if _is_resource(table, name, shared.get(name), workload is not None)
+        ]
     if not resources:
         raise InputError(f"{path} has no numeric column to use as a resource. Add one, such as cpu.")
 
@@ -139,13 +142,19 @@ def _count_column(
     return None
 
 
-def _is_resource(table: Table, column: str, in_jobs: _JobColumn | None) -> bool:
-    """A column that the jobs have too is a resource even where it cannot be read, and is then refused."""
-    if holds_amounts(table, column):
+def _is_resource(table: Table, column: str, in_jobs: _JobColumn | None, has_job_file: bool) -> bool:
+    """A column that the jobs have too is a resource even where it cannot be read, and is then refused.
+
+    One that they lack and that has units, such as a network of 10G, only describes the machine.
+    """
+    if table.has_numbers(column):
         return True
-    if in_jobs is None or is_description(column):
+    if in_jobs is None:
+        return not has_job_file and column in _BUILT_IN_RESOURCES and holds_amounts(table, column)
+    if is_description(column):
         return False
-    return in_jobs.has_amounts or (in_jobs.starts_with_numbers and _starts_with_numbers(table, column))
+    alike = in_jobs.starts_with_numbers and _starts_with_numbers(table, column)
+    return in_jobs.has_amounts or alike or holds_amounts(table, column)
 
 
 def _capacity(table: Table, column: str, in_jobs: _JobColumn | None, workload: Path | None) -> np.ndarray:

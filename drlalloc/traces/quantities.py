@@ -66,7 +66,7 @@ def has_byte_units(table: Table, column: str) -> bool:
 
 def read_amounts(table: Table, column: str, *, empty: bool = False, kilo: int = 1000) -> Amounts:
     """With `empty`, an empty cell is NaN and no fault."""
-    if table.is_plain(column):
+    if table.is_bare(column):
         return Amounts(table.numbers(column, empty=empty), False)
     quantities = _with_units(table, column, kilo)
     from_bytes = any(quantity.is_bytes for quantity in quantities.values())
@@ -93,7 +93,7 @@ def read_amounts(table: Table, column: str, *, empty: bool = False, kilo: int = 
 
 
 def _with_units(table: Table, column: str, kilo: int = 1000) -> dict[str, Quantity]:
-    if table.is_plain(column):
+    if table.is_bare(column):
         return {}
     parsed = {cell: parse_quantity(cell, kilo) for cell in set(table.text(column).tolist())}
     return {cell: quantity for cell, quantity in parsed.items() if quantity is not None and quantity.unit}

@@ -98,7 +98,7 @@ class Table:
 
     def blank(self, column: str) -> np.ndarray:
         blank: np.ndarray = (
-            self.cells[column].lengths == 0 if self.is_plain(column) else self.text(column) == ""
+            self.cells[column].lengths == 0 if self.is_bare(column) else self.text(column) == ""
         )
         return blank
 
@@ -112,6 +112,10 @@ class Table:
     def is_plain(self, column: str) -> bool:
         """Whether every cell is empty or a number as Python writes them."""
         return self.column(column).decimals is not None
+
+    def is_bare(self, column: str) -> bool:
+        """Like `is_plain`, but with either decimal mark."""
+        return self.is_plain(column) or self.cells[column].commas_as_points is not None
 
     def has_numbers(self, column: str) -> bool:
         """Whether most filled cells look like numbers, so that any other cell is a fault in the file."""
@@ -167,6 +171,8 @@ class Table:
             or self._decimal_mark(column) in (".", "?")
         ):
             return cells
+        if cells.commas_as_points is not None and self._decimal_mark(column) == ",":
+            return cells.commas_as_points
         distinct = dict.fromkeys(cells.text.tolist())
         if self.delimiter == "," and not set("".join(distinct)) & set(numerals.SIGNS):
             return cells
@@ -191,11 +197,13 @@ class Table:
 
     def _shown_marks(self, column: str) -> set[str]:
         cells = self.cells[column]
-        if cells.decimals is None:
+        decimals = (cells.commas_as_points or cells).decimals
+        if decimals is None:
             return numerals.shown_marks(set(cells.text.tolist()))
         # Only a few digits, a point and three more can be read in two ways.
-        digits, places = np.abs(cells.decimals.digits), cells.decimals.places
+        digits, places = np.abs(decimals.digits), decimals.places
         sure = (places > 0) & ((places != 3) | (digits < 1000) | (digits >= 10**6))
+        sure |= (places != 0) & (cells.lengths > 8)
         return numerals.shown_marks(cells.take(np.flatnonzero(sure)[:_SAMPLE_ROWS]).text.tolist())
 
 

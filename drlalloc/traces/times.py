@@ -45,7 +45,7 @@ def read_times(
 ) -> TimeColumn:
     """Instants (`dates`) or durations. Dates become seconds since 1970, in `zone` or UTC if they name none."""
     blank = table.blank(column)
-    if not table.is_plain(column):
+    if not table.is_bare(column):
         first = table.cells[column].cell(int(blank.argmin()))
         if dates and _DATE.match(first):
             if not empty:

@@ -23,25 +23,28 @@ def machines(tmp_path):
     return read
 
 
+def test_a_job_that_never_ends_does_not_blur_the_others(cli):
+    words = ("--dcs", 1, "--capacity", "cpu=4", "--policy", "first-fit", "--format", "json")
+    rows = json.loads(cli("evaluate", "--workload", CASES / "never-ends.csv", *words).stdout)
+    assert [row["mean"] for row in rows if row["metric"] == "blocking"] == [0.5]
+
+
 @pytest.mark.parametrize(
-    ("workload", "cluster", "dcs", "blocking"),
-    [
-        ("never-ends.csv", ("--dcs", 1, "--capacity", "cpu=4"), 1, 0.5),
-        ("id-jobs.csv", ("--cluster", CASES / "id-cluster.csv"), 2, 0),
-        ("sinfo-jobs.csv", ("--cluster", CASES / "sinfo.psv", "--resources", "cpus,memory"), 12, 0),
-    ],
+    ("cluster", "jobs", "resources", "dcs"),
+    [("id-cluster.csv", "id-jobs.csv", ("cpu",), 2), ("sinfo.psv", "sinfo-jobs.csv", ("cpus", "memory"), 12)],
 )
-def test_the_cases_that_are_replayed(cli, workload, cluster, dcs, blocking):
-    result = cli(
-        "evaluate", "--workload", CASES / workload, *cluster, "--policy", "first-fit", "--format", "json"
-    )
-    (row,) = [row for row in json.loads(result.stdout) if row["metric"] == "blocking"]
-    assert (row["dcs"], row["mean"]) == (dcs, blocking)
+def test_ids_and_counts_are_not_resources(cluster, jobs, resources, dcs):
+    read = read_machines(CASES / cluster, workload=CASES / jobs)
+    assert (read.resources, read.count.sum()) == (resources, dcs)
 
 
-def test_byte_units_in_only_one_file_are_refused(cli, machines):
-    words = ("--workload", CASES / "units-jobs.csv", "--cluster", CASES / "units-nodes.csv")
-    assert "byte units in" in cli("evaluate", *words, status=2).stderr
+def test_units_that_no_job_asks_for_only_describe(machines):
+    assert machines("cpu,network\n8,10G\n", "arrival,duration,cpu\n0,1,1\n").resources == ("cpu",)
+
+
+def test_byte_units_in_only_one_file_are_refused(machines):
+    with pytest.raises(InputError, match=r"byte units in \S*units-nodes.csv and none in"):
+        read_machines(CASES / "units-nodes.csv", workload=CASES / "units-jobs.csv")
     jobs = (CASES / "k8s-quantities.csv").read_text()
     with pytest.raises(InputError, match=r"byte units in \S*jobs.csv and none in"):
         machines("cpu,memory\n8,16\n", jobs)

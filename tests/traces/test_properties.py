@@ -90,6 +90,8 @@ def test_numbers_are_what_python_reads(draw):
     texts = [draw.choice(forms).format(digits(draw.choice([3, 21])), digits(12)) for _ in range(3000)]
     cells = Cells.of(texts)
     assert cells.floats().tolist() == list(map(float, texts))
+    for text in ("1e", "e5", "-", "1e5.", "1e-", "1-2", "1.2.3", ".", "--1", "1e2e3", "+.e1", "1 2"):
+        assert Cells.of(["1"] * 20 + [text]).decimals is None, text
     short = np.flatnonzero([len(text) < 19 and abs(float(text)) < 1e12 for text in texts])
     assert cells.decimals.take(short).values() == [Decimal(texts[row]) for row in short]
     for places in (0, 3, 6):

@@ -118,7 +118,9 @@ def _candidates(text: str, delimiter: str, required: Sequence[str]) -> Iterator[
     is_under_values = False
     for row, below in itertools.zip_longest(rows, rows[1:], fillvalue=Row(0, [""])):
         found = len({column_name(cell) for cell in row.cells}.intersection(required))
-        if found or not (_has_values(row.cells) or is_under_values):
+        # Under the wrong delimiter, values hide inside the cells.
+        pieces = re.split(f"[{_DELIMITERS}]", delimiter.join(row.cells)) if delimiter != ALIGNED else []
+        if found or not (_has_values([*row.cells, *pieces]) or is_under_values):
             yield _Candidate(Header(delimiter, row.cells, row.line), found, below.cells)
         # A row of words amid aligned values is data whose numbers are all unknown.
         is_under_values = delimiter == ALIGNED and (

@@ -55,7 +55,7 @@ def _flat(path: Path, line: int, record: object, prefix: str = "") -> dict[str, 
         raise InputError(
             f'{path}, line {line} is not a record such as {{"arrival": 0}}. Correct or remove it.'
         )
-    cells = {}
+    cells: dict[str, str] = {}
     for key, value in record.items():
         if isinstance(value, dict) and prefix.count(".") < 8:
             cells |= _flat(path, line, value, f"{prefix}{key}.")

@@ -1,6 +1,7 @@
 """The fast way to split delimited text, for files whose every line is a whole row."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -8,20 +9,19 @@ from drlalloc.traces.cells import PADDING, Cells
 from drlalloc.traces.formats.grid import Grid
 
 _NEWLINE, _SPACE, _QUOTE = b'\n "'
+_BLOCK = 2**18  # bytes at a time, which stay in the processor's cache
 
 
 def split_regular(body: str, first_line: int, header: Sequence[str], delimiter: str) -> Grid | None:
     """What the csv module would make of the lines under a header, or None to leave them to it."""
-    content = b"".join([body.encode().rstrip(b"\n"), b"\n", bytes(PADDING)])
+    content = body.encode() + (b"\n" * (not body.endswith("\n")) + bytes(PADDING))
     buffer, width = np.frombuffer(content, np.uint8), len(header)
-    is_end = buffer == _NEWLINE
-    is_end |= buffer == ord(delimiter)
-    ends = np.flatnonzero(is_end)
+    ends = _find(buffer, _NEWLINE, ord(delimiter))
     has_quotes = '"' in body
     if has_quotes:
-        quotes = np.flatnonzero(buffer == _QUOTE)
+        quotes = _find(buffer, _QUOTE)
         inside = np.searchsorted(quotes, ends) % 2 == 1
-        if (buffer[ends[inside]] == _NEWLINE).any() or not _enclose_cells(quotes, is_end):
+        if (buffer[ends[inside]] == _NEWLINE).any() or not _enclose_cells(buffer, quotes, delimiter):
             return None
         ends = ends[~inside]
     starts = np.empty_like(ends)
@@ -45,12 +45,21 @@ def split_regular(body: str, first_line: int, header: Sequence[str], delimiter: 
     return None if _has_blank_row(columns) else Grid(header, columns, lines, delimiter)
 
 
-def _enclose_cells(quotes: np.ndarray, is_end: np.ndarray) -> bool:
+def _find(buffer: np.ndarray, *wanted: int) -> np.ndarray:
+    found = []
+    for first in range(0, len(buffer), _BLOCK):
+        block = buffer[first : first + _BLOCK]
+        found.append(first + np.flatnonzero(reduce(np.logical_or, (block == byte for byte in wanted))))
+    return np.concatenate(found)
+
+
+def _enclose_cells(buffer: np.ndarray, quotes: np.ndarray, delimiter: str) -> bool:
     """Whether each quote opens a cell, closes one, or is one of a doubled pair."""
     opening, closing = quotes[::2], quotes[1::2]
     doubled = opening[1:] == closing[:-1] + 1
-    opens = is_end[opening - 1] | np.append(opening[0] == 0, doubled)
-    return bool((opens & (is_end[closing + 1] | np.append(doubled, False))).all())
+    ends = [_NEWLINE, ord(delimiter)]
+    opens = np.isin(buffer[opening - 1], ends) | np.append(opening[0] == 0, doubled)
+    return bool((opens & (np.isin(buffer[closing + 1], ends) | np.append(doubled, False))).all())
 
 
 def _trim(buffer: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:

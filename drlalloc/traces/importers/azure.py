@@ -69,7 +69,10 @@ def period_files(path: Path) -> Period:
 def import_azure(period: Period) -> Imported:
     path, durations_path, flavour_map, interval_map = period.paths
     sizes, middles, end = _flavours(flavour_map), _middles(interval_map), period.end
-    times, flavours, batches, tokens = [], [], [], []
+    times: list[int] = []
+    batches: list[int] = []
+    flavours: list[str] = []
+    tokens: list[str] = []
     for line, timed in zip_longest(_lines(path), _lines(durations_path)):
         if line is None or timed is None or line.shape != timed.shape:
             number = (line or timed).number

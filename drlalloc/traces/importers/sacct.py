@@ -178,9 +178,9 @@ def _is_step(table: Table) -> np.ndarray:
     column = next((name for name in SACCT_IDS if name in table.columns), None)
     if column is None:
         if "jobname" in table.columns:
-            is_step = (table.text("jobname") == "batch") | (table.text("jobname") == "extern")
+            is_named = (table.text("jobname") == "batch") | (table.text("jobname") == "extern")
             table.refuse(
-                is_step, "jobname", "is a step, and only JobID tells all steps from jobs. Export it too."
+                is_named, "jobname", "is a step, and only JobID tells all steps from jobs. Export it too."
             )
         note(
             f"{table.path.name}: without JobID, steps and repeated rows count as jobs. Export with --allocations."
