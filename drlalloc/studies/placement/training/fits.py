@@ -20,6 +20,7 @@ from drlalloc.studies.placement.clusters import build_clusters
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
 from drlalloc.studies.placement.settings import PAPER_LOADS, PlacementSettings
 from drlalloc.studies.placement.training.task import TrainingTask
+from drlalloc.studies.placement.training.trials import Trials, trials_of
 from drlalloc.studies.placement.workloads import Workload, load_workload
 
 # A user's file trains around the load that would just fill the cluster's scarcest resource.
@@ -81,6 +82,12 @@ class Training:
             settings.iterations or getattr(settings.budget, algo),
             keys,
             info,
+        )
+
+    def trials(self, seed: int) -> Trials:
+        loads = self.loads or (() if self.workload.is_file else PAPER_LOADS)
+        return trials_of(
+            self.settings, self.workload, replace(self.scenario, seed=seed), self.objective, loads
         )
 
     @cached_property

@@ -1,0 +1,71 @@
+"""Runs trials, and says whether one policy clearly beat another on the validation runs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from drlalloc.learn.cores import map_on_cores
+from drlalloc.sim.fast.player import Player
+from drlalloc.sim.objectives import sign_of
+from drlalloc.sim.policy import Params
+from drlalloc.sim.simulation import Simulation
+from drlalloc.sim.streams import Stream
+from drlalloc.studies.placement.training.trials import VALIDATION_RUNS, Trials
+
+
+class Gain(NamedTuple):
+    """How much better one policy did than another on the validation runs, in the objective's unit."""
+
+    mean: float
+    margin: float  # what chance could explain
+
+    @property
+    def is_clear(self) -> bool:
+        return self.mean > self.margin
+
+
+class Judge:
+    """Its values are the objective, signed so that higher is better."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.training, self.validation = Simulation(trials.training), Simulation(trials.validation)
+
+    def on_training(self, player: Player, params: Params, indices: Sequence[int]) -> np.ndarray:
+        return self._values(
+            self.training, player, params, [self.trials.training_stream(at) for at in indices]
+        )
+
+    def on_validation(self, player: Player, params: Params) -> np.ndarray:
+        return self._values(self.validation, player, params, self._validation_streams)
+
+    def gain(self, ours: np.ndarray, theirs: np.ndarray) -> Gain:
+        """From two results of `on_validation`. The margin is half the paired 95% interval.
+
+        The runs of a replay share their jobs, so there it is twice their spread, which more runs do not shrink.
+        """
+        difference = ours - theirs
+        spread = float(difference.std(ddof=1))
+        margin = (
+            2 * spread if self.trials.is_replay else stdtrit(len(ours) - 1, 0.975) * spread / len(ours) ** 0.5
+        )
+        return Gain(float(difference.mean()), float(margin))
+
+    @cached_property
+    def _validation_streams(self) -> list[Stream]:
+        return [self.trials.validation_stream(index) for index in range(VALIDATION_RUNS)]
+
+    def _values(
+        self, simulation: Simulation, player: Player, params: Params, streams: Sequence[Stream]
+    ) -> np.ndarray:
+        objective = self.trials.objective
+
+        def measure(run: int) -> float:
+            return float(
+                simulation.meter.each(objective, [simulation.run(player, params, streams[run], run)])[0]
+            )
+
+        return np.asarray(sign_of(objective) * np.nan_to_num(map_on_cores(measure, range(len(streams)))))

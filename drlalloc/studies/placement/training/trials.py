@@ -1,0 +1,79 @@
+"""Trying policies on the scenario that the user gave: a file is replayed with its bursts, not resampled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from drlalloc.learn.seeds import generator_for
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.streams import Stream, grown, replay, run_length
+from drlalloc.studies.placement.settings import PlacementSettings
+from drlalloc.studies.placement.workloads import Workload
+
+VALIDATION_RUNS = 8
+_WHOLE_REPLAY, _LONGEST_REPLAY = 20_000, 100_000  # jobs
+# Tomorrow may be busier than the training days, and a day without losses teaches nothing.
+_EXTRA_WORK = 0.25
+_OVERLAP = 0.75  # the share of the validation jobs in each further validation stretch
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Values for a fit. It never holds a test job, except that a fill shuffles the whole file."""
+
+    training: Scenario  # its seed is the training seed
+    validation: Scenario
+    objective: str
+    erlangs: tuple[float, ...] = ()  # to draw runs at, in turn; none for a replay or a fill
+
+    @property
+    def is_replay(self) -> bool:
+        return not (self.erlangs or self.training.fill)
+
+    @property
+    def jobs(self) -> int:
+        """About how many a training run has."""
+        return len(self.training_stream(0))
+
+    def training_stream(self, index: int) -> Stream:
+        scenario, random = self.training, generator_for(self.training.seed, "training trial", index)
+        if not self.is_replay:
+            return self._drawn(scenario, index, random)
+        total = len(scenario.source.kind)
+        length = min(total, max(_WHOLE_REPLAY, total // 3), _LONGEST_REPLAY)
+        stream = replay(scenario.source, scenario.scale, 0, length, int(random.integers(total - length + 1)))
+        extra = 0 if self.objective == "machines_on" else _EXTRA_WORK
+        return scenario.finish(grown(stream, 1 + random.uniform(-0.05, extra), random), random)
+
+    def validation_stream(self, index: int) -> Stream:
+        """The same for every training seed. Of a replay, number 0 is the validation jobs as recorded."""
+        scenario, random = self.validation, generator_for("validation trial", index)
+        if not self.is_replay:
+            return self._drawn(scenario, index, random)
+        total = len(scenario.source.kind)
+        length = min(_LONGEST_REPLAY, max(1, round(total * _OVERLAP)) if index else total)
+        first = round((total - length) * max(0, index - 1) / (VALIDATION_RUNS - 2))
+        return scenario.finish(replay(scenario.source, scenario.scale, 0, length, first), random)
+
+    def _drawn(self, scenario: Scenario, index: int, random: np.random.Generator) -> Stream:
+        if scenario.fill:
+            return scenario.shuffle(random)
+        erlangs = self.erlangs[index % len(self.erlangs)]
+        warmup, jobs = run_length(scenario.source, erlangs, None, None)
+        jobs = min(jobs, max(_WHOLE_REPLAY, round(2 * erlangs)))
+        return scenario.finish(scenario.arrivals.draw(random, erlangs, min(warmup, jobs), jobs), random)
+
+
+def trials_of(
+    settings: PlacementSettings,
+    workload: Workload,
+    scenario: Scenario,
+    objective: str,
+    loads: Sequence[float],
+) -> Trials:
+    """`scenario` is on the training jobs. Without `loads` or a fill, they are replayed."""
+    scenario = replace(scenario, scale=max(settings.scale or [1.0]))
+    validation = scenario if scenario.fill else replace(scenario, source=workload.source("validation"))
+    erlangs = () if scenario.fill else tuple(load * settings.erlangs_per_load for load in loads)
+    return Trials(scenario, validation, objective, erlangs)
