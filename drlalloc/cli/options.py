@@ -71,6 +71,7 @@ runs = _group(
         "--policy", "policies", multiple=True, metavar="P", help="A name, a train folder or file.py:name."
     ),
     click.option("--runs", metavar="N", help="Independent runs.  [default: 20]"),
+    click.option("--resamples", metavar="N", help="Give a replayed file intervals, from N resamples of it."),
     click.option("--jobs", metavar="N", help="Counted arrivals a run.  [default: 10000]"),
     click.option("--warmup", metavar="N", help="Arrivals before counting starts."),
     click.option("--split", metavar="train|validation|test|all", help="Which jobs or streams to use."),

@@ -6,6 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+# A key that is 1 where the runs are resamples of one sample, and not independent samples.
+RESAMPLED = "resampled"
+
 
 @dataclass(frozen=True)
 class Results:

@@ -1,4 +1,8 @@
-"""Means with 95% Student t intervals, paired differences and ratios."""
+"""Means with 95% Student t intervals, paired differences and ratios.
+
+Where the runs are resamples of one sample, their standard deviation is itself the standard error (Efron 1979),
+so it is not divided by the root of their number.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from drlalloc.report.claims import interval_text
+from drlalloc.report.results import RESAMPLED
 
 _NOT_SCENARIO = ("policy", "train_seed", "run", "value")
 
@@ -28,7 +33,7 @@ UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 def summarise(runs: pd.DataFrame, baseline: str | None = None) -> pd.DataFrame:
     """A row per policy, scenario and metric: mean, ci_low, ci_high, runs, and any paired difference."""
-    summary = _intervals(runs)
+    summary = _intervals(runs, from_zero=True)
     if baseline is None:
         return summary
     keys = ["policy", *_scenario(runs)]
@@ -60,7 +65,7 @@ def paired(runs: pd.DataFrame, baseline: str) -> pd.DataFrame:
 def mean(runs: pd.DataFrame, policy: str, metric: str) -> Estimate:
     """Here and below, `runs` are the rows of one point. A run with several rows counts once, with its mean."""
     own = _Sample.of(runs, policy, metric)
-    return _around(own.mean, _combined(_student(own.by_run), own.seed_error))
+    return _around(own.mean, _combined(_student(own.by_run, own.resampled), own.seed_error))
 
 
 def difference(runs: pd.DataFrame, policy: str, rival: str, metric: str, factor: float = 1.0) -> Estimate:
@@ -121,6 +126,7 @@ class _Sample:
     runs: NDArray[np.float64]  # their numbers
     by_run: NDArray[np.float64]  # the mean over training seeds
     seed_error: float  # half the t interval over the seeds' means; NaN with one seed
+    resampled: bool
 
     @classmethod
     def of(cls, runs: pd.DataFrame, policy: str, metric: str) -> "_Sample":
@@ -129,7 +135,8 @@ class _Sample:
         own = (runs["policy"].array == policy) & (runs["metric"].array == metric) & ~np.isnan(values)
         seeds = runs["train_seed"].to_numpy(float)[own] if "train_seed" in runs else np.zeros(own.sum())
         _, by_seed = _means_by(seeds, values[own])
-        return cls(*_means_by(runs["run"].to_numpy(float)[own], values[own]), _student(by_seed))
+        resampled = bool(_are_resamples(runs)[own].any())
+        return cls(*_means_by(runs["run"].to_numpy(float)[own], values[own]), _student(by_seed), resampled)
 
     @property
     def mean(self) -> float:
@@ -153,12 +160,18 @@ def _pair(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> tuple[_Sa
 
 
 def _error_of_difference(own: _Sample, other: _Sample, factor: float) -> float:
-    return _combined(_student(own.by_run - factor * other.by_run), own.seed_error, factor * other.seed_error)
+    between_runs = _student(own.by_run - factor * other.by_run, own.resampled)
+    return _combined(between_runs, own.seed_error, factor * other.seed_error)
 
 
-def _student(values: NDArray[np.float64]) -> float:
-    count = len(values)
-    return float(values.std(ddof=1) / math.sqrt(count) * stdtrit(count - 1, 0.975)) if count > 1 else math.nan
+def _are_resamples(table: pd.DataFrame) -> NDArray[np.bool_]:
+    return np.asarray(table[RESAMPLED] == 1) if RESAMPLED in table else np.zeros(len(table), bool)
+
+
+def _student(values: NDArray[np.float64], resampled: bool = False) -> float:
+    if (count := len(values)) < 2:
+        return math.nan
+    return float(values.std(ddof=1) / math.sqrt(1 if resampled else count) * stdtrit(count - 1, 0.975))
 
 
 def _combined(*errors: float) -> float:
@@ -174,16 +187,19 @@ def _scenario(runs: pd.DataFrame) -> list[str]:
     return [column for column in runs if column not in _NOT_SCENARIO]
 
 
-def _intervals(runs: pd.DataFrame) -> pd.DataFrame:
+def _intervals(runs: pd.DataFrame, from_zero: bool = False) -> pd.DataFrame:
+    """`from_zero` keeps the wide interval of resamples that are never negative from going below zero."""
     keys = ["policy", *_scenario(runs)]
     runs = runs[runs["value"].notna()]
     groups = runs.groupby(keys, dropna=False, sort=False)
     table = groups.agg(mean=("value", "mean"), runs=("run", "nunique")).reset_index()
     # Training seeds are not extra runs: the error between seeds is widened by the error between runs.
-    by_run = _half_width(runs, keys, "run").to_numpy()
+    resampled = _are_resamples(table)
+    by_run = _half_width(runs, keys, "run").to_numpy() * np.sqrt(np.where(resampled, table["runs"], 1))
     by_seed = _half_width(runs, keys, "train_seed").to_numpy()
     half = np.where(np.isnan(by_run), by_seed, np.hypot(by_run, np.nan_to_num(by_seed)))
-    table.insert(len(keys) + 1, "ci_low", table["mean"] - half)
+    floor = np.where(from_zero & resampled & (groups["value"].min().to_numpy() >= 0), 0, -np.inf)
+    table.insert(len(keys) + 1, "ci_low", np.maximum(table["mean"] - half, floor))
     table.insert(len(keys) + 2, "ci_high", table["mean"] + half)
     return table
 

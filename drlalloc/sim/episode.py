@@ -71,7 +71,7 @@ class EpisodeMaker:
     ) -> Episode:
         """Only the first `decided` jobs are offered; the next is the last observation. By default it is no job."""
         scenario, count = self._scenario, len(stream)
-        room, tick = room or room_for(count), float(stream.tick)
+        room, tick = room or room_for(max(count, scenario.usual_longest)), float(stream.tick)
         kind = padded(stream.kind, room, np.int32, len(scenario.source.sizes))
         arrival = padded(stream.arrival, room, np.float32, stream.arrival[-1])
         duration = padded(stream.duration, room, np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 
 from drlalloc.learn.seeds import generator_for
 from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.resample import DAY, Resampler
 from drlalloc.sim.source import SizeMix, Source
 from drlalloc.sim.streams import Arrivals, Stream, filling, grown, replay, ticks_that_divide
 
@@ -31,6 +32,7 @@ class Scenario:
     patience: float | None = None  # in the workload's unit of time
     growth: float = 1.0
     fill: float | None = None
+    resampled: bool = False  # each run is a resample of the replay
 
     def stream(self, run: int) -> Stream:
         """It depends on the seed, the workload, its split, the load and the run, and never on a policy."""
@@ -39,6 +41,8 @@ class Scenario:
         random = generator_for(self.seed, self.source.family, self.source.split, "replay", run)
         if self.fill:
             return self.shuffle(random)
+        if self.resampled:
+            return self.finish(self.resampler.draw(random), random)
         return self.finish(replay(self.source, self.scale, self.warmup, self.jobs), random)
 
     def drawn(self, seed: int, erlangs: float, run: int) -> Stream:
@@ -64,6 +68,16 @@ class Scenario:
     @cached_property
     def arrivals(self) -> Arrivals:
         return Arrivals(self.source)
+
+    @cached_property
+    def resampler(self) -> Resampler:
+        stream = replay(self.source, self.scale, self.warmup, self.jobs)
+        return Resampler(stream, DAY / self.scale / stream.tick, self.source.censored)
+
+    @cached_property
+    def usual_longest(self) -> int:
+        """Runs are given room for this many jobs at least, so that resamples share one compilation."""
+        return int(self.resampler.usual_longest * self.growth) if self.resampled else 0
 
     @cached_property
     def placeable(self) -> np.ndarray:

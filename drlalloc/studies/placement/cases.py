@@ -8,6 +8,7 @@ import numpy as np
 
 from drlalloc.experiment.study import Context, Keys
 from drlalloc.messages import InputError, note
+from drlalloc.report.results import RESAMPLED
 from drlalloc.sim.cluster import Cluster
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.source import Source
@@ -18,6 +19,10 @@ from drlalloc.studies.placement.workloads import Workload, load_workload
 
 _SINGLE_LOAD = 100.0
 _FILL_RUNS = 10  # as in Weng et al. (2023)
+RESAMPLED_INTERVALS = (
+    "Each figure is a mean over resamples of the file. Its interval is their spread: how far the figure could be "
+    "off because the file is only one sample. More resamples steady it, and only a longer file narrows it."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ def plan_cases(settings: PlacementSettings, context: Context) -> tuple[Workload,
         for cluster, growth in itertools.product(clusters, dict.fromkeys(settings.growth or [None]))
         for case in _cases(settings, workload, cluster, loads, growth)
     ]
+    if settings.resamples:
+        note(RESAMPLED_INTERVALS)
     return workload, cases
 
 
@@ -83,6 +90,7 @@ def _cases(
     def case(scenario: Scenario, runs: int, load: float | None = None, scale: float | None = None) -> Case:
         keys = {"workload": workload.name, "split": source.split, "cluster": cluster.name, "dcs": cluster.dcs}
         extra = {name: value for name, value in (("growth", growth), ("fill", settings.fill)) if value}
+        extra |= {RESAMPLED: 1} if scenario.resampled else {}
         jobs = len(source.kind) if scenario.jobs is None else scenario.warmup + scenario.jobs
         if (
             not scenario.fill
@@ -94,6 +102,10 @@ def _cases(
             )
         return Case({**keys, "load": load, "scale": scale, **extra}, scenario, runs)
 
+    if settings.resamples and (settings.fill or not is_replay):
+        raise InputError(
+            "--resamples needs a job file that is replayed, without --load or --fill. Otherwise use --runs."
+        )
     if settings.fill:
         settings.note_unused("load", "scale", "jobs", "warmup", "growth", when="with --fill")
         yield case(base, settings.runs if runs_given else _FILL_RUNS)
@@ -104,22 +116,27 @@ def _cases(
             )
         # A fractional growth copies jobs by chance, so its runs differ.
         runs = settings.runs if runs_given and base.growth % 1 else 1
-        if runs_given and settings.runs > runs:
-            note(
-                "A replay is one run, so --runs does not apply. Give --load to draw several runs from the file."
-            )
+        base = replace(base, warmup=settings.warmup or 0, jobs=settings.jobs)
+        if settings.resamples:
+            base, runs = _resampled(settings, workload.name, base), settings.resamples
+        elif runs_given and settings.runs > runs:
+            note("A replay is one run, so --runs does not apply. Give --resamples 20 for intervals.")
         for scale in dict.fromkeys(settings.scale or [None]):
-            yield case(
-                replace(base, warmup=settings.warmup or 0, jobs=settings.jobs, scale=scale or 1.0),
-                runs,
-                None,
-                scale,
-            )
+            yield case(replace(base, scale=scale or 1.0), runs, None, scale)
     else:
         for load in dict.fromkeys(map(float, loads)):
             erlangs = load * settings.erlangs_per_load
             warmup, jobs = run_length(source, erlangs, settings.warmup, settings.jobs)
             yield case(replace(base, warmup=warmup, jobs=jobs, erlangs=erlangs), settings.runs, load)
+
+
+def _resampled(settings: PlacementSettings, name: str, scenario: Scenario) -> Scenario:
+    if not scenario.resampler.is_possible:
+        raise InputError(f"The jobs of {name} all arrive at one instant, so there is nothing to resample.")
+    if settings.placements:
+        raise InputError("--placements writes where the file's own jobs went. Leave out --resamples.")
+    settings.note_unused("runs", when="with --resamples")
+    return replace(scenario, resampled=True)
 
 
 def _check_fill(name: str, scenario: Scenario) -> None:

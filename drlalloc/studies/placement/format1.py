@@ -30,7 +30,7 @@ _HEADROOM = section(
 
 def _scenario(scenario: Scenario, runs: int | None) -> dict[str, object] | None:
     cluster = scenario.cluster
-    if any(
+    if scenario.resampled or any(
         (cluster.devices, cluster.labels is not None, scenario.queue, scenario.growth != 1, scenario.fill)
     ):
         return None

@@ -176,7 +176,7 @@ def _tuning(workload: Workload, scenario: Scenario) -> Fit:
     """The same scenario on validation jobs, at a length that keeps the search quick."""
     source = workload.source("validation")
     if scenario.erlangs is None:
-        validation = replace(scenario, source=source, warmup=0, jobs=_TUNING_JOBS)
+        validation = replace(scenario, source=source, warmup=0, jobs=_TUNING_JOBS, resampled=False)
     else:
         warmup, jobs = run_length(source, scenario.erlangs, None, None)
         validation = replace(scenario, source=source, warmup=warmup, jobs=jobs)

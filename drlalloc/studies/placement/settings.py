@@ -146,6 +146,7 @@ class PlacementSettings(Settings):
     split: Split | None = None
     jobs: int | None = Field(default=None, ge=1, le=MAX_JOBS)
     warmup: int | None = Field(default=None, ge=0, le=MAX_JOBS)
+    resamples: int | None = Field(default=None, ge=2, le=10_000)  # of a replayed file, for intervals
     google: GoogleSettings = GoogleSettings()
 
     dcs: Counts | None = None

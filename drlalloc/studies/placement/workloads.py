@@ -14,6 +14,7 @@ from drlalloc.files import sha256_of
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError, note, suggestion
 from drlalloc.sim.cluster import Cluster
+from drlalloc.sim.resample import burstiness
 from drlalloc.sim.source import SizeMix, Source
 from drlalloc.studies.placement.settings import PAPER_CAPACITY, WORKLOADS, GoogleSettings, PlacementSettings
 from drlalloc.traces import google
@@ -45,6 +46,7 @@ _LONGEST_SYNTHETIC_SECONDS = 7 * 3600  # the length of the training parts
 _SYNTHETIC_JOBS = 5000
 
 _EXACT_SIZES, _EXACT_DEVICE_SIZES, _SAMPLED_SIZES = 512, 4096, 128
+_BURSTY = 4
 _FILE_SHARES = {"train": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1), "all": (0, 1)}
 
 
@@ -89,7 +91,14 @@ def load_workload(settings: PlacementSettings, cluster: Cluster, context: Contex
                 note(
                     f"Both files have the column '{column}'. If jobs must run where it matches, give --match {column}."
                 )
-        return file_workload(Path(name), jobs, settings.match, settings.labels)
+        workload = file_workload(Path(name), jobs, settings.match, settings.labels)
+        if settings.load and not settings.fill and (ratio := burstiness(workload.splits["all"])) > _BURSTY:
+            note(
+                f"--load gives the jobs of {workload.name} Poisson arrivals, and their own are far burstier "
+                f"({ratio:.0f} times the variance). That can understate blocking and change the ranking. "
+                "To keep the bursts, replay the file with --growth and --resamples."
+            )
+        return workload
     if settings.scale:
         raise InputError(f"--scale speeds up a job file, and {name} is not one. Use --load.")
     if columns := settings.match + settings.labels:

@@ -21,7 +21,7 @@ from drlalloc.studies.placement.report.wording import ABLATION, SOURCES, Wording
 _METHOD = (
     "Every policy sees the same job streams. Brackets and error bars are 95% Student t intervals over the "
     "runs, widened by the spread between training seeds where there are several. A replay is a single run "
-    "and has none."
+    "and has none, unless --resamples gives it one from the spread between resamples of the file."
 )
 _VERDICTS = (
     "In the claims of Wei et al. (2023), ours quotes the point least favourable to the claim. The paper leaves "

@@ -25,7 +25,7 @@ _NO_PATIENCE = (
 )
 _ONE_REPLAY = (
     "A replay is one run with no interval, so a fleet that just meets the target here may miss it on another day. "
-    "`drlalloc plan` allows for that."
+    "--resamples gives it one, and `drlalloc plan` allows for that."
 )
 
 
