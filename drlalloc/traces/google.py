@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from drlalloc.messages import InputError
+from drlalloc.traces.archives import read_bytes
 from drlalloc.traces.jobs import Jobs, concatenate
 from drlalloc.traces.table import read_table
-from drlalloc.traces.text import lines_from, read_text
+from drlalloc.traces.text import lines_from, to_text
 
 RESOURCES = ("cpu", "memory", "disk")
 TRAIN_PARTS = (235, 236, 237, 238, 239)
@@ -21,6 +22,7 @@ SEGMENT_JOBS = 100_000
 KEPT = "finished runs kept"
 
 _COLUMNS = {0: "time", 2: "job", 3: "task", 5: "event", 9: "cpu", 10: "memory", 11: "disk"}
+_AS_PUBLISHED = re.compile(rb"\d+,")
 _HEADER = re.compile(r"\W*[A-Za-z][^,\n]*(,[^,\n\d]*){11}")
 _SCHEDULE, _FINISH = 1, 4
 _OTHER_ENDS = {_SCHEDULE: "scheduled again", 2: "evicted", 3: "failed", 5: "killed", 6: "lost"}
@@ -113,11 +115,13 @@ def _part_number(path: Path) -> int:
 
 def _read_events(path: Path) -> pd.DataFrame:
     kinds = {index: np.float64 if name in RESOURCES else np.int64 for index, name in _COLUMNS.items()}
-    text = read_text(path)
-    first_line = 2 if _HEADER.match(text) else 1
+    content, first_line = read_bytes(path), 1
+    if not _AS_PUBLISHED.match(content):
+        text = to_text(path, content)
+        first_line += _HEADER.match(text) is not None
+        content = lines_from(text, first_line).encode()
     try:
-        content = io.BytesIO(lines_from(text, first_line).encode())
-        events = pd.read_csv(content, header=None, usecols=list(_COLUMNS), dtype=kinds)
+        events = pd.read_csv(io.BytesIO(content), header=None, usecols=list(_COLUMNS), dtype=kinds)
     except (ValueError, OverflowError):
         raise _fault(path) from None
     events = events.rename(columns=_COLUMNS)

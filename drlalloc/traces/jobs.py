@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from drlalloc.messages import InputError, note, suggestion
+from drlalloc.messages import InputError, suggestion
 from drlalloc.traces.columns import is_description, is_identifier, read_labels
 from drlalloc.traces.quantities import has_amounts, read_amounts
 from drlalloc.traces.spans import note_sentinels, to_spans
@@ -79,8 +79,6 @@ def read_jobs(path: Path, resources: Sequence[str] | None = None, labels: Sequen
     times = {name: read_times(table, name, dates=name == "arrival") for name in TIME_COLUMNS}
     spans = to_spans(path, times)
     note_sentinels(path, table.lines, spans)
-    if times["duration"].is_clock and not times["arrival"].is_date:
-        note(f"{path.name}: durations are read in seconds, so arrivals must be seconds too.")
     demand = np.empty((len(table), len(resources)))
     for at, name in enumerate(resources):
         demand[:, at] = read_amounts(table, name).values

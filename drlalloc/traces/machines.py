@@ -78,6 +78,8 @@ def read_machines(
     table.refuse(
         (count > 0) & ~capacity.any(axis=1), resources[0], "and the rest give no capacity. Remove the row."
     )
+    if "nodelist" in table.columns and len(set(table.columns["nodelist"].tolist())) < len(table):
+        note(f"{path.name}: some nodes are listed more than once, and count each time. Remove the repeats.")
     others = [name for name in table.columns if name not in (*known, *resources)]
     machines = Machines(
         tuple(resources),

@@ -9,6 +9,7 @@ import numpy as np
 
 from drlalloc.messages import note
 from drlalloc.traces import numerals
+from drlalloc.traces.formats.header import ALIGNED
 from drlalloc.traces.table import Table
 
 GIB = 2**30
@@ -66,6 +67,9 @@ def has_byte_units(table: Table, column: str) -> bool:
 
 def read_amounts(table: Table, column: str, *, empty: bool = False, kilo: int = 1000) -> Amounts:
     """With `empty`, an empty cell is NaN and no fault."""
+    if table.delimiter == ALIGNED and not table.is_plain(column):
+        is_list = np.strings.find(table.text(column), ",") >= 0
+        table.refuse(is_list, column, "may list several containers. Add them up, or import kubectl's JSON.")
     if table.is_bare(column):
         return Amounts(table.numbers(column, empty=empty), False)
     quantities = _with_units(table, column, kilo)

@@ -32,7 +32,10 @@ def to_spans(path: Path, times: Mapping[str, TimeColumn]) -> Spans:
     if any(np.abs(column.values.floats()).max(initial=0) > MAX_TICKS for column in times.values()):
         raise InputError(f"{path}: times go past {MAX_TICKS:.0e}. Use a coarser unit of time.")
     if "duration" in times:
-        _note_spreadsheet_days(path, times["arrival" if "arrival" in times else "end"])
+        clock = times["arrival" if "arrival" in times else "end"]
+        _note_spreadsheet_days(path, clock)
+        if times["duration"].is_clock and not clock.is_date:
+            note(f"{path.name}: durations are read in seconds, so the other times must be seconds too.")
     spans = _rounded(times)
     if spans.rounding_matters and (narrower := _narrowed(path, times)):
         spans = _rounded(narrower)

@@ -224,7 +224,7 @@ def read_table(
     it names the columns that may hold a bar themselves.
     """
     try:
-        grid, advice = _read_grid(path, [*required, *hints], numbered, free_text)
+        grid, advice = _read_grid(path, required, hints, numbered, free_text)
     except MemoryError:
         raise InputError(f"{path} does not fit in memory. Split it, or drop columns.") from None
     names = [f"column{at + 1}" if numbered else column_name(cell) for at, cell in enumerate(grid.header)]
@@ -243,7 +243,11 @@ def read_table(
 
 
 def _read_grid(
-    path: Path, required: Sequence[str], numbered: bool, free_text: Collection[str] | None
+    path: Path,
+    required: Sequence[str],
+    hints: Sequence[str],
+    numbered: bool,
+    free_text: Collection[str] | None,
 ) -> tuple[Grid, str]:
     """The grid, and advice for any error about it."""
     content = read_bytes(path)
@@ -251,7 +255,13 @@ def _read_grid(
         return parquet.split_parquet(path, content), ""
     text = sheet_text(path, content, required) if content.startswith(ZIP_MAGIC) else to_text(path, content)
     del content
-    header = None if is_json(text) else numbered_header(text) if numbered else find_header(text, required)
+    header = (
+        None
+        if is_json(text)
+        else numbered_header(text)
+        if numbered
+        else find_header(text, [*required, *hints])
+    )
     names = [column_name(cell) for cell in header.cells] if header else []
     advice = importer_advice(text, names) if free_text is None else ""
     try:

@@ -141,6 +141,7 @@ def test_a_cell_of_several_lines_is_not_two_stray_quotes(tmp_path):
         ("arrival,duration,cpu\n0,12:30,1\n", "hours:minutes:seconds"),
         ("arrival,duration,cpu\n0,5m,1\n1,7,1\n", "line 3, column 'duration'"),
         ("arrival,duration,cpu\n0,5,4Gi\n1,7,8\n", "'8' would be that many bytes"),
+        ("ARRIVAL  DURATION  CPU\n0        5         1,2\n", "several containers"),
         ("0,12.5,2\n0.4,3,1\n", "has no header"),
         ('{"arrival": 0, "duration": 1, "cpu": 2}\n{"arrival": 1,\n', "not valid JSON"),
     ],

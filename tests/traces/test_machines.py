@@ -30,21 +30,25 @@ def test_a_job_that_never_ends_does_not_blur_the_others(cli):
 
 
 @pytest.mark.parametrize(
-    ("cluster", "jobs", "resources", "dcs"),
-    [("id-cluster.csv", "id-jobs.csv", ("cpu",), 2), ("sinfo.psv", "sinfo-jobs.csv", ("cpus", "memory"), 12)],
+    ("cluster", "jobs", "said"),
+    [
+        ("id-cluster.csv", "id-jobs.csv", ["commonest sizes (cpu):", "on 2 DCs"]),
+        ("sinfo.psv", "sinfo-jobs.csv", ["commonest sizes (cpus, memory):", "on 12 DCs"]),
+    ],
 )
-def test_ids_and_counts_are_not_resources(cluster, jobs, resources, dcs):
-    read = read_machines(CASES / cluster, workload=CASES / jobs)
-    assert (read.resources, read.count.sum()) == (resources, dcs)
+def test_ids_and_counts_are_not_resources(cli, cluster, jobs, said):
+    output = cli("trace", "info", CASES / jobs, "--cluster", CASES / cluster).stdout
+    assert [part for part in said if part not in output] == []
 
 
 def test_units_that_no_job_asks_for_only_describe(machines):
     assert machines("cpu,network\n8,10G\n", "arrival,duration,cpu\n0,1,1\n").resources == ("cpu",)
 
 
-def test_byte_units_in_only_one_file_are_refused(machines):
-    with pytest.raises(InputError, match=r"byte units in \S*units-nodes.csv and none in"):
-        read_machines(CASES / "units-nodes.csv", workload=CASES / "units-jobs.csv")
+def test_byte_units_in_only_one_file_are_refused(cli, machines):
+    files = (CASES / "units-jobs.csv", "--cluster", CASES / "units-nodes.csv")
+    for command in (("evaluate", "--workload"), ("trace", "info")):
+        assert "units-nodes.csv and none in" in cli(*command, *files, status=2).stderr
     jobs = (CASES / "k8s-quantities.csv").read_text()
     with pytest.raises(InputError, match=r"byte units in \S*jobs.csv and none in"):
         machines("cpu,memory\n8,16\n", jobs)

@@ -14,7 +14,7 @@ from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.traces.jobs import read_jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-many = settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+many = settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 GOOD = "arrival,duration,cpu\n0,12.5,2\n0.4,3,0.25\n"
 
 

@@ -39,9 +39,10 @@ def import_jobs(
             "--map needs two of arrival, duration and end, and at least one resource, such as cpu=1. "
             "For a list of machines, add --machines."
         )
-    if "duration" not in products and products["arrival"].columns == products["end"].columns:
+    first, last = (name for name in TIMES if name in products)
+    if products[first].columns == products[last].columns:
         raise InputError(
-            f"{path}: arrival and end are the same column, so the rows look like events and not like jobs. "
+            f"{path}: {first} and {last} are the same column, so the rows look like events and not like jobs. "
             "Join each job's start and end into one row first."
         )
     mapped = read_mapped(path, products)

@@ -1,8 +1,6 @@
 """Slurm's accounting records, as `sacct` prints them."""
 
-import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -16,8 +14,8 @@ from drlalloc.traces.importers.clocks import in_order
 from drlalloc.traces.importers.column_map import text_map
 from drlalloc.traces.importers.imported import Imported, Sieve
 from drlalloc.traces.importers.runs import Runs, import_runs
+from drlalloc.traces.importers.sacct_amounts import CPUS, allocations, first_known
 from drlalloc.traces.importers.unknowns import without_markers
-from drlalloc.traces.quantities import GIB, parse_quantity
 from drlalloc.traces.table import Table, column_name, read_table
 from drlalloc.traces.times import TimeColumn, read_times
 
@@ -27,8 +25,6 @@ NEVER_RAN = "never ran"
 _STEP = "a step of a job"
 _INSTANTS = ("submit", "start", "end")
 _ELAPSED = ("elapsedraw", "elapsed")
-_CPUS = ("ncpus", "alloccpus")
-_NODES = ("nnodes", "allocnodes", "reqnodes")
 _FREE_TEXT = (
     "jobname",
     "comment",
@@ -40,7 +36,6 @@ _FREE_TEXT = (
     "extra",
 )
 _RUNNING = ("RUNNING", "R", "SUSPENDED", "S")
-_GPUS = re.compile(r"(?:gres[/:])?gpu(?::[^:,(]+)??(?::(\d+))?(?:\(.*)?")
 _FIELDS = "JobID,Submit,Start,End,ElapsedRaw,State,NNodes,NCPUS,AllocTRES"
 
 
@@ -103,7 +98,7 @@ def drop_non_jobs(table: Table, sieve: Sieve) -> None:
 
 def _records(path: Path, labels: Mapping[str, str], zone: ZoneInfo | None) -> pd.DataFrame:
     """A row for each line, with NaN for what it does not say."""
-    table = read_table(path, hints=[*SACCT_IDS, *_INSTANTS, *_ELAPSED, *_CPUS], free_text=_FREE_TEXT)
+    table = read_table(path, hints=[*SACCT_IDS, *_INSTANTS, *_ELAPSED, *CPUS], free_text=_FREE_TEXT)
     table = replace(
         table, cells={**table.cells, **{name.replace("_", ""): cells for name, cells in table.cells.items()}}
     )
@@ -111,7 +106,7 @@ def _records(path: Path, labels: Mapping[str, str], zone: ZoneInfo | None) -> pd
     needs = {
         "Submit or Start": has("submit") or has("start"),
         "ElapsedRaw, Elapsed, or Start and End": any(map(has, _ELAPSED)) or (has("start") and has("end")),
-        "NCPUS or AllocTRES": any(map(has, (*_CPUS, "reqcpus", *SACCT_TRES))),
+        "NCPUS or AllocTRES": any(map(has, (*CPUS, "reqcpus", *SACCT_TRES))),
     }
     for wanted, found in needs.items():
         if not found:
@@ -133,7 +128,7 @@ def _records(path: Path, labels: Mapping[str, str], zone: ZoneInfo | None) -> pd
         name: np.where(_seconds(t) == 0, np.nan, _seconds(t))
         for name, t in zip(columns, instants, strict=True)
     }
-    elapsed = _first_known(
+    elapsed = first_known(
         table,
         [
             _seconds(read_times(table, c, dates=False, empty=True, minutes_first=True))
@@ -161,7 +156,7 @@ def _records(path: Path, labels: Mapping[str, str], zone: ZoneInfo | None) -> pd
         }
     )
     rows = np.flatnonzero(~is_step & ~never_ran)
-    return records.join(pd.DataFrame(_amounts(table.take(rows)), index=rows))
+    return records.join(pd.DataFrame(allocations(table.take(rows)), index=rows))
 
 
 def _seconds(column: TimeColumn) -> np.ndarray:
@@ -210,101 +205,9 @@ def _never_ran(table: Table) -> np.ndarray:
         no_time = [table.text("start") == table.text("end")]
     nothing = [
         np.strings.strip(table.text(name), "0") == ""
-        for name in (*_CPUS, "alloctres")
+        for name in (*CPUS, "alloctres")
         if name in table.columns
     ]
     if no_time:
         never |= no_time[0] & np.any([np.isin(states, ("CANCELLED", "CA")), *nothing], axis=0)
     return never
-
-
-def _amounts(table: Table) -> dict[str, np.ndarray]:
-    """What was allocated, else what was asked for."""
-
-    def parsed(columns: Sequence[str], parse: Callable[[str], float]) -> list[np.ndarray]:
-        return [_each(table, column, parse) for column in columns if column in table.columns]
-
-    def tres(key: str, parse: Callable[[str], float]) -> list[np.ndarray]:
-        return parsed(SACCT_TRES, lambda cell: parse(_tres(cell).get(key, "")))
-
-    cpu = _first_known(table, [*parsed(_CPUS, _count), *tres("cpu", _count), *parsed(["reqcpus"], _count)])
-    nodes = _first_known(
-        table, [*parsed(_NODES, lambda cell: _count(cell.partition("-")[0])), *tres("node", _count)]
-    )
-    memory = _first_known(table, tres("mem", _gibibytes))
-    if "reqmem" in table.columns:
-        cells = table.text("reqmem")
-        each = _each(table, "reqmem", lambda cell: _gibibytes(cell.removesuffix("c").removesuffix("n")))
-        copies = np.select(
-            [np.strings.endswith(cells, "c"), np.strings.endswith(cells, "n")], [cpu, nodes], 1
-        )
-        table.refuse(
-            np.isnan(memory) & (each > 0) & np.isnan(copies), "reqmem", "is for each node. Export NNodes too."
-        )
-        memory = _first_known(table, [memory, each * copies])
-    per_node = [
-        np.where(gpus > 0, gpus * np.nan_to_num(nodes, nan=1), gpus)
-        for gpus in parsed(["reqgres"], _gres_gpus)
-    ]
-    gpus = [*parsed(SACCT_TRES, _tres_gpus), *parsed(["allocgres"], _gres_gpus), *per_node]
-    # A site that does not track GPUs among its TRES still lists them as GRES.
-    gpu = _first_known(table, [*(np.where(count > 0, count, np.nan) for count in gpus), *gpus])
-    return {"cpu": cpu, "memory": memory, "gpu": gpu, "nodes": nodes}
-
-
-def _first_known(table: Table, choices: Sequence[np.ndarray]) -> np.ndarray:
-    values = np.full(len(table), np.nan)
-    for choice in choices:
-        values = np.where(np.isnan(values), choice, values)
-    return values
-
-
-def _each(table: Table, column: str, parse: Callable[[str], float]) -> np.ndarray:
-    cells = table.decimal_text(column) if table.has_numbers(column) else table.text(column)
-    values = {}
-    for cell in dict.fromkeys(cells.tolist()):
-        if cell.endswith("+"):
-            table.refuse(cells == cell, column, "is cut short. Export with --parsable2.")
-        try:
-            values[cell] = parse(cell)
-        except ValueError:
-            table.refuse(
-                cells == cell, column, "is not an amount as sacct writes them. Correct or remove the row."
-            )
-    return np.array([values[cell] for cell in cells.tolist()], float)
-
-
-def _tres(cell: str) -> dict[str, str]:
-    return dict(entry.split("=") for entry in cell.replace(" ", "").split(",") if entry)
-
-
-def _count(text: str) -> float:
-    """sacct shortens 1536 CPUs to 1.50K."""
-    if not text:
-        return math.nan
-    quantity = parse_quantity(text, kilo=1024)
-    if quantity is None or quantity.unit not in ("", "K", "M"):
-        raise ValueError(text)
-    return float(round(quantity.amount) if quantity.unit else quantity.amount)
-
-
-def _gibibytes(text: str) -> float:
-    """A bare number is MiB. 0 asks for all of a node's memory, whatever that is."""
-    if text in ("", "0?"):
-        return math.nan
-    quantity = parse_quantity(text, kilo=1024)
-    if quantity is None or not (quantity.is_bytes or quantity.unit == ""):
-        raise ValueError(text)
-    return float(quantity.amount) / (GIB if quantity.unit else 1024) or math.nan
-
-
-def _tres_gpus(cell: str) -> float:
-    """gres/gpu is the total, which gres/gpu:a100 repeats by type."""
-    tres = _tres(cell)
-    if "gres/gpu" in tres:
-        return _count(tres["gres/gpu"])
-    return sum(_count(count) for key, count in tres.items() if key.startswith("gres/gpu:"))
-
-
-def _gres_gpus(cell: str) -> float:
-    return sum(int(match[1] or 1) for entry in cell.split(",") if (match := _GPUS.fullmatch(entry)))
