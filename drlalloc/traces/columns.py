@@ -8,6 +8,7 @@ import numpy as np
 from drlalloc.files import escape_cell
 from drlalloc.traces.table import Table
 
+_WIDEST_FIXED = 64
 _THINGS = "node|machine|host|server|vm|job|task|pod|dc|rack|zone|tenant|user|cluster|instance"
 _IDENTIFIER = re.compile(
     rf"(.*[_.])?(ids?|uu?id|idx|index)|id_.*|({_THINGS})_?(id|no|name|number)|name|sn|serial|no\.?|unnamed:_\d+"
@@ -32,5 +33,7 @@ def read_labels(table: Table, columns: Iterable[str]) -> dict[str, np.ndarray]:
         for row in np.flatnonzero(np.strings.startswith(cells, "'")):
             if escape_cell(cells[row][1:]) == cells[row]:
                 cells[row] = cells[row][1:]
-        labels[column] = cells
+        # Unlike NumPy's variable-width text, both of these cast to `str`. One long cell must not widen the rest.
+        width = int(np.strings.str_len(cells).max(initial=1))
+        labels[column] = cells.astype(f"U{width}" if width <= _WIDEST_FIXED else object)
     return labels
