@@ -114,7 +114,7 @@ def test_tvw_rl_learns_in_a_sweep_and_the_report_compares_it(batch, cli):
     cli("plot", "swept")
     first, last = pd.read_csv("swept/curves.csv")["validation_return"].dropna()
     assert last > first
-    assert Path("swept/figures/training.png").is_file()
+    assert Path("swept/figures/training-tvw.png").is_file()
     returns = pd.read_csv("swept/summary.csv").query("metric == 'return' and load == 50").set_index("policy")
     gain = 1 - returns["mean"]["tvw-rl"] / returns["mean"]["best-fit"]
     row = pd.read_csv("swept/tables/tvw-against-heuristics.csv").iloc[1]

@@ -120,7 +120,7 @@ class Progress(NamedTuple):
     best_return: np.ndarray
 
 
-class Learner(ABC, Generic[Case, State, Observation]):
+class ReinforceLearner(ABC, Generic[Case, State, Observation]):
     """REINFORCE on fresh episodes at a mix of loads. It exports the network that validated best."""
 
     def __init__(self, players: Players[Case, State, Observation], training: Training) -> None:

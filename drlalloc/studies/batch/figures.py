@@ -6,7 +6,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_lines, log_scale, panels
+from drlalloc.report.figures import (
+    Palette,
+    add_legend,
+    draw_bars,
+    draw_grouped_bars,
+    draw_lines,
+    log_scale,
+    panels,
+)
 from drlalloc.report.results import select
 from drlalloc.report.training import draw_training
 
@@ -25,9 +33,10 @@ PAPER_NAMES = {
     "tvw-rl-ku0": "TVW-RL, Ku = 0",
     "tvw-rl-ku0-untrained": "TVW-RL, Ku = 0-untrained",
 }
-_SHARES = ("withheld", "utilisation")
+_FACTORS = {"withheld": 100, "utilisation": 100, "return": 0.001}
 _LOGARITHMIC = ("slowdown", "slowdown:long")
 _MOST_VM_LABELS = 40
+MOST_BAR_GROUPS = 4
 
 
 def paper_name(policy: str) -> str:
@@ -48,26 +57,25 @@ def metric_panels(
     palette: Palette,
     zero: str | None = None,
 ) -> Figure:
-    """A panel per metric: lines against `x`, or bars where it takes one value. Changes are against `zero`."""
-    figure, axes = panels(
-        len(metrics), columns=2 if len(metrics) == 4 else 3, height=2.5 if len(metrics) == 4 else 3.2
-    )
-    summary, as_lines = with_paper_names(summary), summary[x].nunique() > 1
+    """A panel per metric: lines against `x`, or bars where it has few values. Changes are against `zero`."""
+    figure, axes = panels(len(metrics), columns=2 if len(metrics) == 4 else 3, height=3.1)
+    summary, varies = with_paper_names(summary), summary[x].nunique() > 1
+    as_groups = summary[x].nunique() <= MOST_BAR_GROUPS and not zero
     for panel, (metric, label) in zip(axes, metrics.items(), strict=True):
-        rows, factor = select(summary, metric=metric), 100 if metric in _SHARES else 1
-        if not as_lines:
+        rows, factor = select(summary, metric=metric), 1 if zero else _FACTORS.get(metric, 1)
+        if not varies:
             draw_bars(panel, rows, palette, factor)
             panel.set_xlabel(label)
             continue
-        draw_lines(panel, rows, x, palette, factor)
+        (draw_grouped_bars if as_groups else draw_lines)(panel, rows, x, palette, factor)
         panel.set(xlabel=AXES[x], ylabel=label)
         if zero:
             name = paper_name(zero)
             panel.axhline(0, color=palette[name]["color"], label=name, zorder=1)
-        elif metric in _LOGARITHMIC and len(rows):
+        elif metric in _LOGARITHMIC and len(rows) and not as_groups:
             log_scale(panel)
     figure.suptitle(title)
-    if as_lines:
+    if varies:
         add_legend(figure, axes)
     return figure
 

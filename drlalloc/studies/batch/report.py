@@ -14,6 +14,7 @@ from drlalloc.report.results import Results, select
 from drlalloc.report.statistics import change
 from drlalloc.report.training import level_table
 from drlalloc.studies.batch import figures
+from drlalloc.studies.batch.assignment.plan import POLICIES
 from drlalloc.studies.batch.claims import judge_claims
 from drlalloc.studies.batch.findings import GLOSSARY, GOALS, best_heuristic, find_findings
 from drlalloc.studies.batch.scheduling_plan import FAMILIES
@@ -28,14 +29,14 @@ INTRODUCTION = (
 )
 TITLES = {"gaaco": "Tasks to VMs", "deeprm": "Jobs on one pool", "tvw": "Time-varying workloads"}
 TEXTS = {
-    "gaaco": "Lower is better in every panel. Lines leave out round-robin, which would flatten the rest.",
+    "gaaco": "Lower is better in every panel. Figures across sizes leave out round-robin, which would flatten the rest.",
     "deeprm": (
         "sjf-hold is ours: it keeps long jobs back until arrivals end. The untrained network waits whenever "
         "it may, and then takes the first visible job."
     ),
     "tvw": (
         "tvw-rl-ku0 was trained with an under-use exponent (Ku) of 0, and is scored like the rest. The "
-        "untrained network takes the first machine that admits a workload; the tables have its scores."
+        "untrained network takes the first machine that admits a workload."
     ),
 }
 CLOSE = 0.4  # of the best heuristic's score
@@ -58,7 +59,7 @@ METRICS = {
         "withheld": "Steps withheld (%)",
     },
     "tvw": {
-        "return": "Return",
+        "return": "Return (thousands)",
         "utilisation": "Utilisation of active machines (%)",
         "machines": "Active machines",
         "wait": "Mean wait (steps)",
@@ -66,22 +67,23 @@ METRICS = {
 }
 
 
-def build_report(results: Results, policies: Iterable[str]) -> Report:
-    palette = Palette(map(figures.paper_name, policies))
+def build_report(results: Results) -> Report:
     sections, claims = [], []
     findings: list[str] = []
     for name, stored in results.settings.items():
         part, settings = results.part(name), BatchSettings.model_validate(stored)
         stem = re.sub(r"\W", "-", name) or settings.problem
         build = _assignment if settings.problem == "gaaco" else _scheduling
-        sections.append(build(part, settings, stem, palette))
+        sections.append(build(part, settings, stem, _palette(settings.problem)))
         claims += judge_claims(part.runs, settings)
         findings += find_findings(part.runs, settings)
     curves = results.tables.get("curves", pd.DataFrame())
-    if "validation_return" in curves:
-        drawn = {"training": figures.training_curves(curves, palette)}
-        levels = level_table(curves, "validation_return", True)
-        sections.append(Section("Training", TRAINING_TEXT, drawn, {"training": levels}))
+    for problem, family in FAMILIES.items():
+        if "validation_return" in curves and len(own := curves[curves["policy"].isin(family.learned)]):
+            name = f"training-{problem}"
+            drawn = {name: figures.training_curves(own, _palette(problem))}
+            levels = {name: level_table(own, "validation_return", True)}
+            sections.append(Section(f"Training: {TITLES[problem].lower()}", TRAINING_TEXT, drawn, levels))
     return Report(
         "Batch scheduling (GAACO, DeepRM and TVW-RL)",
         INTRODUCTION,
@@ -90,6 +92,11 @@ def build_report(results: Results, policies: Iterable[str]) -> Report:
         findings=findings + ([tally(claims)] if claims else []),
         glossary=GLOSSARY,
     )
+
+
+def _palette(problem: str) -> Palette:
+    """Each problem starts from the colours that are easiest to tell apart."""
+    return Palette(map(figures.paper_name, FAMILIES[problem].policies if problem in FAMILIES else POLICIES))
 
 
 def _assignment(part: Results, settings: BatchSettings, stem: str, palette: Palette) -> Section:
@@ -139,18 +146,18 @@ def _assignment(part: Results, settings: BatchSettings, stem: str, palette: Pale
 
 def _scheduling(part: Results, settings: BatchSettings, stem: str, palette: Palette) -> Section:
     problem, loads = settings.problem, part.runs["load"].unique()
-    title = f"synthetic{f', load {loads[0]:g}%' if len(loads) == 1 else ''}"
+    title = f"Synthetic episodes{f', load {loads[0]:g}%' if len(loads) == 1 else ''}"
     goal, drawn = GOALS[problem], {}
     shown = part.summary
     if len(loads) > 1:
         scores = select(shown, metric=goal.metric)
-        # TVW-RL's untrained return is so low that it would flatten the rest on a linear axis.
-        keep = [*FAMILIES[problem].learned, "deeprm-untrained"]
-        few = leading(scores, goal.higher_is_better, keep) or list(scores["policy"])
-        shown = shown[shown["policy"].isin(few)]
+        few = leading(scores, goal.higher_is_better, FAMILIES[problem].learned)
+        shown = shown[shown["policy"].isin(few) | shown["policy"].map(is_control)]
         rival = best_heuristic(part.runs, problem)
-        if rival and (compared := {name for name in few if name != rival and not is_control(name)}):
-            label = {goal.metric: f"{METRICS[problem][goal.metric]}, % above {figures.paper_name(rival)}"}
+        if rival and (compared := {name for name in few if name != rival}):
+            label = {
+                goal.metric: f"{METRICS[problem][goal.metric].partition(' (')[0]}, % above {figures.paper_name(rival)}"
+            }
             changes = _changes(
                 part.runs, "load", rival, compared & _close_to(scores, rival) or compared, label
             )

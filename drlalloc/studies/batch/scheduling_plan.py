@@ -113,7 +113,7 @@ def _fit(settings: BatchSettings, policy: str, train_seed: int, loads: Sequence[
         "learning_rate": settings.learning_rate,
         **({"penalties": penalties.model_dump()} if settings.problem == "tvw" else {}),
     }
-    learner = Task(f"batch.{settings.problem}.train", f"{__package__}.{settings.problem}.cell:Trainee")
+    learner = Task(f"batch.{settings.problem}.train", f"{__package__}.{settings.problem}.cell:Learner")
     keys: Keys = {"policy": policy, "train_seed": train_seed}
     return Fit(f"{policy}-{train_seed}", learner, training, settings.iterations, keys, info)
 

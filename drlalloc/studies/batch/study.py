@@ -40,7 +40,7 @@ class BatchStudy(Study[BatchSettings]):
     def report(self, results: Results) -> Report:
         from drlalloc.studies.batch.report import build_report
 
-        return build_report(results, self.policies)
+        return build_report(results)
 
 
 STUDY = BatchStudy()

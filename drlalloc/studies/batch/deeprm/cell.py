@@ -9,7 +9,7 @@ import pandas as pd
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.seeds import generator_for
 from drlalloc.report.results import runs_table
-from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Learner, Players
+from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Players, ReinforceLearner
 from drlalloc.studies.batch.deeprm.jobs import NEVER, SHORTEST_LONG_JOB, JobSet, draw_job_sets
 from drlalloc.studies.batch.deeprm.policies import HEURISTICS, Network
 from drlalloc.studies.batch.deeprm.simulator import Observation, Pool, State
@@ -22,7 +22,7 @@ def players() -> Players[JobSet, State, Observation]:
     return Players(Pool(), Network(), HEURISTICS, example)
 
 
-class Trainee(Learner[JobSet, State, Observation]):
+class Learner(ReinforceLearner[JobSet, State, Observation]):
     def __init__(self, training: Training) -> None:
         super().__init__(players(), training)
 

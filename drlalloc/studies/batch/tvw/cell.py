@@ -10,7 +10,7 @@ from drlalloc.experiment.study import Trained
 from drlalloc.learn.seeds import generator_for
 from drlalloc.messages import InputError
 from drlalloc.report.results import runs_table
-from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Learner, Players, Progress
+from drlalloc.studies.batch.agent import EPISODES_PER_RUN, Players, Progress, ReinforceLearner
 from drlalloc.studies.batch.settings import PenaltyWeights
 from drlalloc.studies.batch.tvw.classes import Classes, find_classes, outlook
 from drlalloc.studies.batch.tvw.policies import HEURISTICS, Network
@@ -51,7 +51,7 @@ def players() -> Players[Cases, State, Observation]:
     return Players(Cluster(), Network(), HEURISTICS, (arrivals, Penalties(*np.zeros(4, np.float32))))
 
 
-class Trainee(Learner[Cases, State, Observation]):
+class Learner(ReinforceLearner[Cases, State, Observation]):
     def __init__(self, training: Training) -> None:
         self._classes, self._penalties = training_classes(training.seed), training.penalties
         super().__init__(players(), training)
