@@ -29,7 +29,7 @@ INTRODUCTION = (
 )
 TITLES = {"gaaco": "Tasks to VMs", "deeprm": "Jobs on one pool", "tvw": "Time-varying workloads"}
 TEXTS = {
-    "gaaco": "Lower is better in every panel. Figures across sizes leave out round-robin, which would flatten the rest.",
+    "gaaco": "Lower is better in every panel. Across sizes, round-robin is left out: it would flatten the rest.",
     "deeprm": (
         "sjf-hold is ours: it keeps long jobs back until arrivals end. The untrained network waits whenever "
         "it may, and then takes the first visible job."

@@ -64,6 +64,7 @@ FAMILIES = {
 
 def training_fit(settings: BatchSettings) -> Fit:
     family = FAMILIES[settings.problem]
+    settings.note_unused("runs", "policies", "baseline", when="in training")
     return _fit(settings, next(iter(family.learned)), 0, _loads(settings, family.train_loads))
 
 
@@ -73,6 +74,8 @@ def plan_scheduling(settings: BatchSettings, context: Context) -> Plan:
     loads = _loads(settings, [family.default_load])
     module = f"{__package__}.{settings.problem}.cell"
     function = Task(f"batch.{settings.problem}.evaluate", f"{module}:evaluate")
+    if not settings.train_seeds:
+        settings.note_unused("iterations", "learning_rate", when="while train_seeds is 0")
     cells = []
     for text in settings.chosen_policies(tuple(family.policies)):
         policy = catalogue.resolve(text, context.functions)

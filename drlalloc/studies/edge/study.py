@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
@@ -48,17 +48,19 @@ class Edge(Study[EdgeSettings]):
     def training(self, settings: EdgeSettings, context: Context) -> Fit:
         matrix, _ = load_matrix(settings, context)
         algo = settings.algo
-        _note_idle(settings, (*_HOLD_OUTS, *_LISTING, "jobs", "warmup", "split"), "training")
+        settings.note_unused(
+            *_HOLD_OUTS, *_LISTING, "jobs", "warmup", "split", "policies", when="in training"
+        )
         if (settings.online.predictor if algo in LEARNED else algo) not in NEURAL:
-            _note_idle(settings, _SIDES, f"--algo {algo}; only ncf reads side information")
+            settings.note_unused(*_SIDES, when=f"on {algo}; only ncf reads side information")
         if algo in LEARNED:
             if len(settings.loads) > 1:
                 raise InputError("An agent trains at one load. Give --load a single number.")
             return _agent_fit(algo, _scenario(settings, matrix, settings.loads[0]), settings, 0)
-        _note_idle(settings, ("online", "load"), "training a predictor")
+        settings.note_unused("online", "load", when="in training a predictor")
         rounds = settings.model.rounds if algo in NEURAL else MF_SWEEPS
         if algo not in (*NEURAL, "mf"):
-            _note_idle(settings, ("iterations",), f"--algo {algo}, which has a closed form")
+            settings.note_unused("iterations", when=f"on {algo}, which has a closed form")
         iterations = (settings.iterations or rounds) if algo in (*NEURAL, "mf") else 1
         info = {"algo": algo, "workload": matrix.source, "model": settings.model.model_dump()}
         names = {"metrics": settings.metrics, "tasks": list(matrix.tasks), "nodes": list(matrix.nodes)}
@@ -98,12 +100,6 @@ class Edge(Study[EdgeSettings]):
         return build_report(results)
 
 
-def _note_idle(settings: EdgeSettings, keys: Iterable[str], subject: str) -> None:
-    for key in keys:
-        if key in settings.model_fields_set:
-            note(f"The setting {key} has no effect on {subject}.")
-
-
 def _check_relevance(
     settings: EdgeSettings, predictors: list[str], strategies: list[NamedPolicy], models: list[str]
 ) -> None:
@@ -126,7 +122,7 @@ def _check_relevance(
         (("algo",), False),
     ):
         if not used:
-            _note_idle(settings, keys, "evaluating these policies")
+            settings.note_unused(*keys, when="on these policies")
 
 
 def _model_cell(policy: str, model: Trained, settings: EdgeSettings, context: Context) -> Cell:
