@@ -134,15 +134,15 @@ def test_the_shipped_tvw_rl_beats_best_fit(batch):
     assert found["tvw-rl", "machines"] < found["tvw-rl-ku0", "machines"]
 
 
-def test_a_users_sjf_equals_ours_and_the_untrained_network_only_waits(batch):
-    Path("mine.py").write_text(
-        "import jax.numpy as jnp\n"
-        "def sjf(obs):\n    return jnp.append(jnp.where(obs.delay == 0, 1 / obs.duration, -1), 0)\n"
-    )
-    policies = ["mine.py:sjf", "sjf", "deeprm-untrained"]
+def test_the_documented_sjf_equals_ours_and_the_untrained_network_only_waits(batch):
+    page = (Path(__file__).parents[2] / "docs" / "batch.md").read_text()
+    Path("mine.py").write_text(page.partition("```python mine.py")[2].partition("```")[0])
+    policies = ["mine.py:shortest", "sjf", "deeprm-untrained"]
     found = means(batch("evaluate", "deeprm", "--runs", 2, "--format", "json", policies=policies))
     assert (
-        found["mine.py:sjf", "slowdown"] == found["sjf", "slowdown"] < found["deeprm-untrained", "slowdown"]
+        found["mine.py:shortest", "slowdown"]
+        == found["sjf", "slowdown"]
+        < found["deeprm-untrained", "slowdown"]
     )
     assert found["deeprm-untrained", "withheld"] > 0.3
 

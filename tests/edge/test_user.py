@@ -48,6 +48,13 @@ def test_a_function_from_python_is_never_stale(edge):
     assert utilities(choosy).item() == 0
 
 
+def test_the_documented_strategy_runs_and_without_its_price_is_greedy(edge):
+    page = (Path(__file__).parents[2] / "docs" / "edge.md").read_text()
+    Path("mine.py").write_text(page.partition("```python mine.py")[2].partition("```")[0])
+    priced, free, greedy = utilities("mine.py:reserving", "mine.py:reserving:price=0", "greedy")
+    assert priced != free == greedy
+
+
 def test_a_function_cannot_see_the_true_times_or_give_nan(edge):
     with pytest.raises(drlalloc.InputError, match="no attribute 'actual'"):
         utilities(lambda obs: obs.actual)

@@ -12,9 +12,9 @@ from drlalloc.report.figures import (
     add_legend,
     draw_bars,
     draw_differences,
+    draw_grouped_bars,
     draw_lines,
     leading,
-    log_scale,
     panels,
 )
 from drlalloc.report.page import Report, Section
@@ -35,6 +35,7 @@ SCHEDULING = {
     "peak_load": "Occupancy of the busiest node",
     "jain": "Jain's index of occupancy (1 is even)",
 }
+MOST_BAR_GROUPS = 4
 BLOCK = 15  # iterations that make one check of the noisy training curve
 
 _INTRODUCTION = (
@@ -97,12 +98,10 @@ def _unused(name: str, sections: list[Section]) -> str:
 def _prediction(name: str, rows: pd.DataFrame, hold_out: str, palette: Palette) -> Section:
     title = f"{'Prediction' if hold_out == 'cells' else 'New tasks'} on {rows['workload'].iloc[0]}"
     rows = rows.assign(**{"% observed": 100 * rows["observed"]})
-    # The global mean's errors are many times the others', and as lines would flatten them.
+    # The global mean's errors are many times the others', and would flatten them.
     hidden = (rows["policy"] == "mean") & (rows["policy"].nunique() > 1)
     hidden &= (rows["metric"] == "regret") | (rows["observed"].nunique() > 1)
     figure = _metric_panels(rows[~hidden], PREDICTION, "% observed", palette, title, columns=3)
-    if rows["observed"].nunique() > 1 and figure.axes[0].dataLim.ymin > 0:
-        log_scale(figure.axes[0])
     text = _PREDICTION_TEXT[
         hold_out
     ] + " mean learns nothing about tasks or nodes; the table has its scores." * bool(hidden.any())
@@ -129,13 +128,14 @@ def _scheduling(name: str, rows: pd.DataFrame, results: Results, palette: Palett
 def _metric_panels(
     rows: pd.DataFrame, labels: dict[str, str], x: str, palette: Palette, title: str, columns: int
 ) -> Figure:
-    """Lines if `x` varies, else bars."""
+    """Lines if `x` takes many values, else bars."""
     metrics = [metric for metric in labels if metric in set(rows["metric"])]
     figure, axes = panels(len(metrics), columns)
     varies = rows[x].nunique() > 1
     for panel, metric in zip(axes, metrics, strict=True):
         if varies:
-            draw_lines(panel, select(rows, metric=metric), x, palette)
+            draw = draw_grouped_bars if rows[x].nunique() <= MOST_BAR_GROUPS else draw_lines
+            draw(panel, select(rows, metric=metric), x, palette)
             panel.set(
                 xlabel="Load (Erlangs)" if x == "load" else "Measured cells trained on (%)",
                 ylabel=labels[metric],
