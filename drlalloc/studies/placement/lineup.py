@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from drlalloc.experiment.resolver import BuiltIn, NamedPolicy, PolicyFolder
+from drlalloc.experiment.resolver import BuiltIn, NamedPolicy, PolicyFolder, StudyFile
 from drlalloc.experiment.study import Context, Fit, Task, Trained
 from drlalloc.experiment.user_code import UserCode
 from drlalloc.messages import InputError, note
 from drlalloc.policies.catalogue import CATALOGUE, PAPER_POLICIES, PolicySpec
+from drlalloc.policies.kubernetes_yaml import read_profiles
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.streams import run_length
 from drlalloc.studies.placement.cases import Case
@@ -84,6 +85,10 @@ def _candidates(
                     yield Candidate(policy.label + suffix, policy, seed, training.fit(seed, suffix))
         else:
             yield Candidate(policy.label, policy, trained=policy.trained)
+    elif isinstance(policy, StudyFile):
+        for at, (name, profile) in enumerate(read_profiles(policy.path).items()):
+            label = f"{policy.label}[{name}]" if at else policy.label
+            yield Candidate(label, PolicySpec("kubernetes", config=profile.as_config()))
     elif isinstance(policy, PolicyFolder):
         _check_folder(policy.label, policy.trained)
         if code := policy.trained.info.get("code"):

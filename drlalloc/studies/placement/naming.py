@@ -6,7 +6,7 @@ from drlalloc.experiment.user_code import UserCode
 from drlalloc.policies.catalogue import LEARNED, POLICIES, PolicySpec
 from drlalloc.sim.scenario import Scenario
 
-NAMES = Catalogue("placement", POLICIES, LEARNED)
+NAMES = Catalogue("placement", POLICIES, LEARNED, file_suffixes=(".yaml", ".yml"))
 
 
 def spec_of_code(code: UserCode, scenario: Scenario) -> PolicySpec:
