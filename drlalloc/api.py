@@ -68,13 +68,16 @@ def train(
     experiment: PathLike | None = None,
     traces: PathLike | None = None,
     policy: PolicyLike | None = None,
+    part: str | None = None,
     **settings: Any,
 ) -> TrainedPolicy:
     """`drlalloc train`: train into the folder `out`, or resume there. Keywords are settings."""
     with python_words():
         labels = _labels(experiment)
         named = {} if policy is None else {"policy": _label(labels, policy)}
-        chosen = load_experiment(_plain(experiment), ["train"], _plain(settings) | named)
+        chosen = load_experiment(
+            _plain(experiment), ["train"], _plain(settings) | named, [part] if part else []
+        )
         context = Context("train", traces_folder(_plain(traces)), functions=labels.objects)
         commands.train(chosen, context, Path(out), _HERE, "drlalloc.train")
         trained = load_policy(out)
@@ -90,6 +93,7 @@ def evaluate(
     experiment: PathLike | None = None,
     traces: PathLike | None = None,
     out: PathLike | None = None,
+    part: str | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
     """`drlalloc evaluate`, as the table of `--format csv`. Keywords are settings, and lists make a sweep.
@@ -105,7 +109,7 @@ def evaluate(
         overrides = _plain(settings) | ({"policies": names} if names else {})
         is_sweep = any(np.size(overrides.get(key, 0)) > 1 for key in ("load", "scale", "dcs", "growth"))
         command = "sweep" if is_sweep else "evaluate"
-        chosen = load_experiment(_plain(experiment), [command], overrides)
+        chosen = load_experiment(_plain(experiment), [command], overrides, [part] if part else [])
         context = Context(command, traces_folder(_plain(traces)), functions=labels.objects)
         return commands.run(
             chosen, context, None if out is None else Path(out), _HERE, "drlalloc.evaluate"

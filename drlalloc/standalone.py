@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +11,8 @@ from numpy.typing import ArrayLike
 from drlalloc.experiment.policy_folder import load_policy
 from drlalloc.experiment.user_code import UserCode, read_code
 from drlalloc.messages import InputError
-from drlalloc.policies.build import built_in, built_in_name, first_params
+from drlalloc.policies.build import params_of, stored_policy
 from drlalloc.policies.user import UserPolicy
-from drlalloc.policies.weights import restored
 from drlalloc.sim.cluster import Cluster
 from drlalloc.sim.memory import first_memory
 from drlalloc.sim.observation import Observation
@@ -38,28 +36,23 @@ def choose_once(
     """`code` is a policy, its class or its file.py:Class. Without it, `weights` is the folder of a built-in one."""
     trained = load_policy(Path(weights), "placement") if isinstance(weights, str | os.PathLike) else None
     obs = _observe(free, capacity, demand, resources or (trained.info["resources"] if trained else None))
+    sizes, label = np.asarray(obs.sizes, float), "" if trained is None else os.fspath(weights)
+    cluster = Cluster("", obs.resources, np.asarray(obs.capacity))
+    scenario = Scenario(
+        cluster, Source("", "", sizes, np.zeros(1, int)), SizeMix(sizes, np.ones(1)), 0, 0, None, None
+    )
+    info, arrays = (trained.info, trained.weights) if trained else ({}, {})
     if code is not None:
-        policy: Policy = UserPolicy(
-            read_code(code) if isinstance(code, str) else UserCode(type(code).__name__, given=code)
-        )
+        given = read_code(code) if isinstance(code, str) else UserCode(type(code).__name__, given=code)
+        policy: Policy = UserPolicy(given)
+    elif "code" in info:
+        raise InputError(f"These weights are for {info['code']}. Name it too: load_policy(folder, policy).")
+    elif info.get("devices") or info.get("labels"):
+        raise InputError(f"{label} was trained on devices or labels, which three plain arrays do not show.")
     else:
-        assert trained is not None
-        if "code" in trained.info:
-            raise InputError(
-                f"These weights are for {trained.info['code']}. Name it too: load_policy(folder, policy)."
-            )
-        sizes = np.asarray(obs.sizes, float)
-        source, cluster = (
-            Source("", "", sizes, np.zeros(1, int)),
-            Cluster("", obs.resources, np.asarray(obs.capacity)),
-        )
-        scenario = Scenario(cluster, source, SizeMix(sizes, np.ones(1)), 0, 0, None, None)
-        policy = built_in(built_in_name("", trained.info), scenario, trained.info)
-    params = weights
-    if trained is not None:
-        params = restored(trained.weights, jax.eval_shape(policy.init, obs.key, obs), os.fspath(weights))
-    elif weights is None:
-        params = first_params(policy, np.asarray(obs.key), obs)
+        policy, arrays = stored_policy(label, scenario, info, arrays)
+    given_params = trained is None and weights is not None
+    params = weights if given_params else params_of(policy, arrays, scenario, info, lambda: obs, label)
     return int(
         best_of(jnp.asarray(policy.score(params, first_memory(policy, obs), obs), jnp.float32), obs.fits)
     )

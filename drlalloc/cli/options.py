@@ -49,6 +49,7 @@ rules = _group(
         multiple=True,
         help="Jobs list the values of this column that they accept.",
     ),
+    click.option("--labels", metavar="A,B", help="Columns of the job file that help to predict lifetimes."),
     click.option("--queue", metavar="retry|fifo", help="Jobs wait instead of being lost."),
     click.option("--patience", metavar="T", help="The longest that a job waits."),
     click.option("--growth", metavar="G", help="G times the work at every moment."),

@@ -1,11 +1,11 @@
 """A chosen policy made runnable for a scenario."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ import numpy as np
 from drlalloc.experiment.study import Trained
 from drlalloc.messages import InputError
 from drlalloc.policies.base import Configured, Scorer
-from drlalloc.policies.catalogue import CATALOGUE, TRAINED_BY, PolicySpec
+from drlalloc.policies.catalogue import CATALOGUE, KEPT, LEARNED_BY_AUTO, TRAINED_BY, PolicySpec
+from drlalloc.policies.survival import Survival
 from drlalloc.policies.user import load_planned
 from drlalloc.policies.weights import restored
 from drlalloc.sim.fast.player import Player
@@ -22,6 +23,8 @@ from drlalloc.sim.observation import Observation
 from drlalloc.sim.policy import Params, Policy, overrides
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.simulation import Simulation
+
+Weights = Mapping[str, np.ndarray]
 
 _UNTRAINED_KEY = np.zeros(2, np.uint32)
 
@@ -33,35 +36,68 @@ class Runnable(NamedTuple):
 
 def build_policy(spec: PolicySpec, simulation: Simulation, trained: Trained | None = None) -> Runnable:
     info = trained.info if trained else spec.config or {}
-    player = build_player(spec, simulation, info)
-    policy = player.policy
-    if trained is not None and trained.weights:
-        like = jax.eval_shape(policy.init, _UNTRAINED_KEY, simulation.example())
-        return Runnable(player, restored(trained.weights, like, spec.name))
-    if overrides(policy, "init"):
-        return Runnable(player, first_params(policy, _UNTRAINED_KEY, simulation.example()))
+    if spec.code is not None:
+        player, weights = build_player(spec, simulation, info), trained.weights if trained else {}
+    else:
+        policy, weights = stored_policy(
+            spec.name, simulation.scenario, info, trained.weights if trained else {}
+        )
+        player = _player(policy)
     return Runnable(
-        player, policy.constants(simulation.scenario, info) if isinstance(policy, Configured) else None
+        player, params_of(player.policy, weights, simulation.scenario, info, simulation.example, spec.name)
     )
+
+
+def params_of(
+    policy: Policy,
+    weights: Weights,
+    scenario: Scenario,
+    info: Mapping[str, object],
+    example: Callable[[], Observation],
+    label: str,
+) -> Params:
+    if weights:
+        return restored(weights, jax.eval_shape(policy.init, _UNTRAINED_KEY, example()), label)
+    if overrides(policy, "init"):
+        return first_params(policy, _UNTRAINED_KEY, example())
+    return policy.constants(scenario, info) if isinstance(policy, Configured) else None
 
 
 def build_player(spec: PolicySpec, simulation: Simulation, info: Mapping[str, object]) -> Player:
     """`info` is the settings of a policy folder. Users' code is compiled afresh, so it is never stale."""
     if spec.code is not None:
         return Player(load_planned(spec.code, simulation.example()), checked=True)
-    return _player(built_in(built_in_name(spec.name, info), simulation.scenario, info))
+    return _player(built_in(spec.name, simulation.scenario, info))
 
 
-def built_in_name(name: str, info: Mapping[str, object]) -> str:
-    return str(info.get("policy") or TRAINED_BY.get(str(info.get("algo")), name))
+def stored_policy(
+    name: str, scenario: Scenario, info: Mapping[str, object], weights: Weights
+) -> tuple[Policy, Weights]:
+    """The built-in that a folder's settings and weights are for, and those weights that are its params."""
+    name = str(info.get("policy") or TRAINED_BY.get(str(info.get("algo")), name))
+    if KEPT in weights:
+        name, info = weights[KEPT].tobytes().decode(), {}
+    model = {key: array for key, array in weights.items() if key.startswith("model/")}
+    params = {key: array for key, array in weights.items() if key not in model and key.split("/")[0] != KEPT}
+    if model:
+        return _code(name)(
+            Survival(*(jnp.asarray(model[f"model/{part}"]) for part in Survival._fields))
+        ), params
+    return built_in(name, scenario, info), params
 
 
 def built_in(name: str, scenario: Scenario, info: Mapping[str, object]) -> Policy:
-    module, _, attribute = CATALOGUE[name].code.partition(":")
-    code = getattr(import_module(f"{__package__}.{module}"), attribute)
+    code = _code(name)
     if not inspect.isclass(code):
         return Scorer(code)
     return code.suited_to(scenario, info) if issubclass(code, Configured) else _instance(code)
+
+
+def _code(name: str) -> Any:
+    if name not in CATALOGUE and name not in LEARNED_BY_AUTO:
+        raise InputError(f"This policy folder is of '{name}', which this release lacks. Upgrade drlalloc.")
+    module, _, attribute = (LEARNED_BY_AUTO.get(name) or CATALOGUE[name].code).partition(":")
+    return getattr(import_module(f"{__package__}.{module}"), attribute)
 
 
 def first_params(policy: Policy, key: np.ndarray, example: Observation) -> Params:

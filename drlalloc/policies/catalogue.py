@@ -37,14 +37,20 @@ CATALOGUE = {
     "least-allocated": Entry("heuristics:least_allocated", "most free on average, like Kubernetes' LeastAllocated alone"),
     "most-allocated": Entry("heuristics:most_allocated", "least free on average, like Kubernetes' MostAllocated alone"),
     "balanced-allocation": Entry("heuristics:balanced_allocation", "largest fall in the spread of utilisation"),
+    "lifetime-alignment": Entry("lifetimes:LifetimeAlignment", "our reading of Barbalho et al. (2023): long jobs together; fitted to the training jobs"),
+    "clairvoyant": Entry("lifetimes:Clairvoyant", "a reference for machines_on, not deployable: it is told true durations"),
+    "auto": Entry("", "a learned policy if it beats the best heuristic on validation data, else that heuristic", "auto"),
 }  # fmt: skip
+# What `auto` learns. Its weights name, under KEPT, which of these or of the heuristics they are for.
+LEARNED_BY_AUTO = {"waste": "waste:Waste", "lifetimes": "lifetimes:Lifetimes"}
+KEPT = "kept"
 
 POLICIES = {name: entry.summary for name, entry in CATALOGUE.items()}
 LEARNED = tuple(name for name, entry in CATALOGUE.items() if entry.algo)
 PAPER_HEURISTICS = ("rra", "tpa", "tetris", "min-diff", "greedy-mrbi")
 PAPER_POLICIES = ("nesrl", "a2c", *PAPER_HEURISTICS)
 # What `train --algo` trains unless --policy names another.
-TRAINED_BY = {"nes": "nesrl", "a2c": "a2c", "headroom": "headroom"}
+TRAINED_BY = {"nes": "nesrl", "a2c": "a2c", "headroom": "headroom", "auto": "auto"}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from drlalloc.policies.base import Configured
 from drlalloc.policies.fgd_devices import DeviceFgd
@@ -37,10 +37,17 @@ class TrunkReservation(Policy):
         return {"large": jnp.float32(0), "reserve": jnp.float32(0)}
 
     def score(self, params: dict[str, Array], memory: Memory, obs: Observation) -> Array:
+        return jnp.where(is_reserved(obs, params["large"], params["reserve"]), -jnp.inf, least_stranding(obs))
+
+
+def is_reserved(obs: Observation, large: Array, reserve: Array) -> Array:
+    def applies() -> Array:
         total = obs.capacity.sum(axis=0)
-        is_large = (obs.demand / total).max() >= params["large"] * (1 - SLACK)
-        is_tight = (obs.free.sum(axis=0) / total).min() < params["reserve"]
-        return jnp.where(is_large & is_tight, -jnp.inf, least_stranding(obs))
+        is_large = (obs.demand / total).max() >= large * (1 - SLACK)
+        return is_large & ((obs.free.sum(axis=0) / total).min() < reserve)
+
+    reserved: Array = lax.cond(reserve > 0, applies, lambda: jnp.bool_(False))
+    return reserved
 
 
 def least_stranding(obs: Observation) -> Array:

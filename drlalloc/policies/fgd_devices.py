@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from drlalloc.policies.base import Configured
-from drlalloc.policies.devices import ROUNDING, device_column, request_of
+from drlalloc.policies.devices import ROUNDING, DeviceRequest, device_column, request_of
 from drlalloc.sim.fast.lanes import settle
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.scenario import Scenario
@@ -24,7 +24,7 @@ class Typical(NamedTuple):
 
     cpu: Array  # [jobs]
     amount: Array  # [jobs] of the device resource
-    allowed: Array  # [jobs, dcs]
+    allowed: Array  # [jobs, dcs] 1 or 0
     frequency: Array  # [jobs]
 
 
@@ -67,7 +67,7 @@ class DeviceFgd(Configured):
         arrays = (
             cpus.astype(np.float32),
             amount.astype(np.float32),
-            allowed,
+            allowed.astype(np.float32),
             (frequency * (amount > 0)).astype(np.float32),
         )
         return Typical(*map(jnp.asarray, arrays))
@@ -90,28 +90,40 @@ def fall_in_fragmentation(typical: Typical, obs: Observation) -> Array:
     assert obs.devices is not None
     free, cpu = settle(obs.devices.T), cpu_column(obs.resources, obs.device_resource)
     amount = obs.demand[device_column(obs)]
-    job = request_of(amount)
+    amount, *request = settle(jnp.stack([amount, *request_of(amount)]))
+    job = DeviceRequest(*request)
     cpu_before = settle(
         jnp.zeros(len(obs.fits), jnp.float32) if cpu is None else obs.free[:, cpu] * (1 + ROUNDING)
     )
-    cpu_after = cpu_before if cpu is None else cpu_before - obs.demand[cpu]
-    # Whole devices are taken empty and left with nothing, so each choice of device is then the same.
-    taken = settle(jnp.where(job.share == 1, 1, free))
-    left = settle(taken - job.share)
+    cpu_after = cpu_before if cpu is None else settle(cpu_before - obs.demand[cpu])
 
-    def add_job(totals: tuple[Array, Array], other: Typical) -> tuple[tuple[Array, Array], None]:
-        wanted = request_of(other.amount)
-        least = wanted.share - ROUNDING
-        devices = settle(reduce(jnp.add, [(row >= least).astype(jnp.float32) for row in free]))
-        usable = settle(reduce(jnp.add, [jnp.where(row >= least, row, 0) for row in free]))
-        was, still = taken >= least, left >= least
-        devices_after = devices - job.count * (was & ~still)
-        usable_after = usable - job.count * (jnp.where(was, taken, 0) - jnp.where(still, left, 0))
-        runs_before = other.allowed & (cpu_before >= other.cpu) & (devices >= wanted.count)
-        runs_after = other.allowed & (cpu_after >= other.cpu) & (devices_after >= wanted.count)
-        before = totals[0] + other.frequency * jnp.where(runs_before, usable, 0)
-        return (before, totals[1] + other.frequency * jnp.where(runs_after, usable_after, 0)), None
+    def usable_lost(taken: Array) -> Array:
+        """`taken` is the free share of the device, or of each device, that the job might take."""
+        left = settle(taken - job.share)
 
-    (before, after), _ = lax.scan(add_job, (jnp.zeros_like(free[0]), jnp.zeros_like(free)), typical)
-    fall: Array = amount - (before - after)
-    return fall
+        def add_job(total: Array, other: Typical) -> tuple[Array, None]:
+            share, count = request_of(other.amount)
+            least, count, cpu, frequency = settle(
+                jnp.stack([share - ROUNDING, count, other.cpu, other.frequency])
+            )
+            weight = settle(frequency * other.allowed)
+            devices = settle(
+                reduce(jnp.add, [jnp.where(row >= least, 1.0, 0.0).astype(jnp.float32) for row in free])
+            )
+            usable = settle(reduce(jnp.add, [jnp.where(row >= least, row, 0) for row in free]))
+            before = settle(jnp.where(cpu_before >= cpu, jnp.where(devices >= count, weight * usable, 0), 0))
+            weight = settle(jnp.where(cpu_after >= cpu, weight, 0))
+            gone = jnp.where(left >= least, 0, jnp.where(taken >= least, job.count, 0))
+            used = jnp.where(left >= least, amount, gone * taken)
+            return total + before - jnp.where(devices - gone >= count, weight * (usable - used), 0), None
+
+        lost: Array = lax.scan(add_job, jnp.zeros_like(taken), typical)[0]
+        return lost
+
+    # Whole devices are taken empty, so then every choice of device is the same.
+    lost: Array = lax.cond(
+        (job.share > 0) & (job.share < 1),
+        lambda: usable_lost(free),
+        lambda: jnp.broadcast_to(usable_lost(jnp.ones_like(free[0])), free.shape),
+    )
+    return amount - lost

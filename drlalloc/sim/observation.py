@@ -39,4 +39,5 @@ class Departure:
     demand: Array  # [resources] in the user's units
     dc: Array
     age: Array  # how long it ran, in the workload's unit of time
+    time: Array
     labels: dict[str, Array]

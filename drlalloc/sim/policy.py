@@ -21,6 +21,7 @@ class Policy:
 
     # True promises a finite score wherever a job fits, so a job with one place to go need not be scored.
     never_refuses: ClassVar[bool] = False
+    _is_told_durations: ClassVar[bool] = False  # only the clairvoyant reference is
 
     def init(self, key: Array, obs: Observation) -> Params:
         """The weights before training."""

@@ -55,11 +55,13 @@ def place(world: World, episode: Episode, at: Position, choice: Choice) -> Posit
     )
 
 
-def release(world: World, episode: Episode, policy: Policy, at: Position, job: Array) -> tuple[Room, Memory]:
+def release(
+    world: World, episode: Episode, policy: Policy, at: Position, job: Array, time: Array
+) -> tuple[Room, Memory]:
     """The room and memory after `job` has left. A job that was blocked changes neither."""
     kind, dc = pick(episode.kind, job), pick(at.placed, job)
     room = rules.give_back(world, at.room, kind, dc, None if at.held is None else pick(at.held, job))
     departure = Departure(
-        rules.demand_of(world, kind), dc, pick(episode.duration, job), _labels(episode, job)
+        rules.demand_of(world, kind), dc, pick(episode.duration, job), time, _labels(episode, job)
     )
     return room, after_departure(policy, at.memory, departure)

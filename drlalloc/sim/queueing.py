@@ -101,9 +101,12 @@ def advance(
 def _depart(
     world: World, episode: Episode, policy: Policy, at: Position, queue: Queue
 ) -> tuple[Position, Queue]:
+    assert episode.timetable is not None
+    tick = episode.timetable.tick
+
     def leave(carry: tuple[Position, Queue, Array]) -> tuple[Position, Queue, Array]:
         at, queue, job = carry
-        room, memory = release(world, episode, policy, at, job)
+        room, memory = release(world, episode, policy, at, job, clock.as_float(queue.now) * tick)
         order = queue.order
         if isinstance(order, Fifo):
             order = order._replace(stalled=jnp.bool_(False))

@@ -61,7 +61,8 @@ def advance(world: World, episode: Episode, policy: Policy, progress: Progress) 
     def leave(carry: tuple[Room, Memory, Array, Array]) -> tuple[Room, Memory, Array, Array]:
         room, memory, event, code = carry
         now = at._replace(room=room, memory=memory)
-        return *release(world, episode, policy, now, code >> 1), event + 1, pick(codes, event + 1)
+        end = pick(episode.arrival, code >> 1) + pick(episode.duration, code >> 1)
+        return *release(world, episode, policy, now, code >> 1, end), event + 1, pick(codes, event + 1)
 
     event = timeline + (at.job < episode.last)
     start = at.room, at.memory, event, pick(codes, event)

@@ -1,6 +1,7 @@
 """A policy compiled together with the simulation: whole runs in one call, for one set of weights or many."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -83,6 +84,8 @@ class Player:
         self, world: World, params: Params, episode: Episode, progress: Progress, gave_nan: Array
     ) -> tuple[Progress, Array]:
         obs = look(world, episode, progress.position)
+        if self.policy._is_told_durations:
+            obs = replace(obs, labels={"duration": pick(episode.duration, progress.position.job)})
         choice, is_nan = self.choose(world, episode, params, progress.position, obs)
         is_nan &= ~stepping.is_over(episode, progress)
         progress = stepping.decide(world, episode, self.policy, progress, obs, choice)

@@ -47,11 +47,11 @@ def read_kinds(settings: PlacementSettings) -> tuple[Cluster, Machines]:
     machines = read_machines(path, _wanted(settings), settings.match, workload)
     _within_limit(machines.resources, str(path))
     labels = (
-        np.stack([machines.labels[name].astype(str) for name in settings.match], 1)
+        np.stack([np.array(machines.labels[name].tolist()) for name in settings.match], 1)
         if settings.match
         else None
     )
-    names = None if machines.names is None else machines.names.astype(str)
+    names = None if machines.names is None else np.array(machines.names.tolist())
     kinds = Cluster(
         path.name, machines.resources, machines.capacity, None, labels, names, machines.text_columns
     )

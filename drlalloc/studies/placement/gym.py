@@ -1,7 +1,7 @@
 """The JAX environment behind Gymnasium's interfaces, single and vector."""
 
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import gymnasium
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 from jax import Array
 
+from drlalloc.learn.forks import safe_from_forks
 from drlalloc.messages import InputError, python_words
 from drlalloc.sim import stepping
 from drlalloc.sim.environment import State, transition
@@ -30,10 +31,7 @@ _FACTS = 3  # reward, done and the DC used follow the shares and the mask
 
 
 class _Copies:
-    """Copies of the environment under `vmap`. Each call gives one array, since each transfer costs alike.
-
-    Nothing here starts JAX until the first reset, because a process that has done so cannot be forked.
-    """
+    """Copies of the environment under `vmap`. Each call gives one array, since each transfer costs alike."""
 
     def __init__(
         self, count: int, reward: str | Reward, traces: str | None, settings: dict[str, Any]
@@ -53,6 +51,9 @@ class _Copies:
         self._runs = [-1] * count
         self._made: dict[int, Episode] = {}
         self._progress: Progress | None = None
+
+    def spaces(self) -> tuple[Any, Any]:
+        return self.action_space, self.observation_space
 
     def seed(self, copy: int, seed: int) -> None:
         self._seeds[copy], self._runs[copy] = seed, -1
@@ -125,8 +126,8 @@ class PlacementEnv(gymnasium.Env[np.ndarray, int | np.integer]):
         render_mode: None = None,
         **settings: Any,
     ) -> None:
-        self._copy, self._going = _Copies(1, reward, traces, settings), False
-        self.action_space, self.observation_space = self._copy.action_space, self._copy.observation_space
+        self._copy, self._going = safe_from_forks(partial(_Copies, 1, reward, traces, settings)), False
+        self.action_space, self.observation_space = self._copy.spaces()
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         """Episodes are the runs of `drlalloc evaluate --seed`, in order. A seed starts again from run 0."""

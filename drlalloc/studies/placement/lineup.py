@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from drlalloc.experiment.policy_folder import load_policy
 from drlalloc.experiment.resolver import BuiltIn, NamedPolicy, PolicyFolder, StudyFile
 from drlalloc.experiment.study import Context, Fit, Task, Trained
 from drlalloc.experiment.user_code import UserCode
@@ -16,9 +18,11 @@ from drlalloc.studies.placement.clusters import build_clusters
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
 from drlalloc.studies.placement.settings import TRAINING_SETTINGS, PlacementSettings
 from drlalloc.studies.placement.training.fits import Training
+from drlalloc.studies.placement.training.trials import Trials
 from drlalloc.studies.placement.workloads import Workload
 
 TRUNK = Task("placement.trunk", "drlalloc.studies.placement.training.trunk:TrunkTuner")
+ALIGNMENT = Task("placement.alignment", "drlalloc.studies.placement.training.lifetime_fit:AlignmentTuner")
 _TUNING_JOBS = 100_000
 _FOLDER_SETTINGS = {"algo", "network", "resources", "dcs", "workload", "data"}
 
@@ -38,7 +42,20 @@ class Candidate:
     def fits(self, workload: Workload, scenario: Scenario) -> dict[str, Fit | Trained]:
         if self.policy == PolicySpec("trunk-reservation"):
             return {"trained": _tuning(workload, scenario)}
+        if self.policy == PolicySpec("lifetime-alignment"):
+            return {"trained": _alignment(workload, scenario)}
         return {} if self.trained is None else {"trained": self.trained}
+
+
+def with_labels_of_policies(settings: PlacementSettings) -> PlacementSettings:
+    """Unless the user names columns, the job file is read with those that a policy folder was trained on."""
+    folders = [
+        text
+        for text in settings.chosen_policies(())
+        if text not in CATALOGUE and Path(text, "policy.json").is_file()
+    ]
+    wanted = (load_policy(Path(folder), "placement").info.get("labels") for folder in folders)
+    return settings.model_copy(update={"labels": settings.labels or tuple(next(filter(None, wanted), ()))})
 
 
 def line_up(
@@ -104,6 +121,8 @@ def _built_in(policy: BuiltIn, settings: PlacementSettings, workload: Workload) 
     if not policy.learned:
         yield Candidate(policy.label, spec)
         return
+    if policy.untrained and entry.algo == "auto":
+        raise InputError("Untrained, auto is a plain heuristic. Name the heuristics that you want beside it.")
     if not (settings.train_seeds or policy.untrained or entry.shipped):
         raise InputError(
             f"No trained {policy.name} comes with drlalloc. Train it with `drlalloc train --policy {policy.name}`, "
@@ -148,10 +167,24 @@ def _obstacle(candidate: Candidate, scenario: Scenario) -> str | None:
     if candidate.trained is None:
         return None
     info, cluster = candidate.trained.info, scenario.cluster
-    # The built-in networks put the resources back in their order; a user's policy may not.
-    arrange = list if isinstance(candidate.policy, UserCode) else sorted
+    # The built-in networks put the resources back in their order; other policies do not.
+    arrange = list if isinstance(candidate.policy, UserCode) or info["algo"] == "auto" else sorted
     if arrange(info["resources"]) != arrange(cluster.resources):
         return f"was trained for the resources {', '.join(info['resources'])}, not {', '.join(cluster.resources)}"
+    if info["algo"] == "auto" and info["devices"] != cluster.devices:
+        return (
+            f"was trained with --devices {info['devices']}"
+            if info["devices"]
+            else "was trained without --devices"
+        )
+    if info.get("objective") == "machines_on" and sorted(
+        info.get("labels", scenario.source.labels)
+    ) != sorted(scenario.source.labels):
+        return (
+            f"was trained with --labels {','.join(info['labels'])}"
+            if info["labels"]
+            else "was trained without --labels"
+        )
     if info["network"] == "dense" and info["dcs"] != cluster.dcs:
         return f"has a dense network for {info['dcs']} DCs and cannot run on {cluster.dcs}"
     return None
@@ -175,6 +208,15 @@ def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> N
         note(
             f"{candidate.label} is being evaluated on its own training jobs, which flatters it. Use --split test."
         )
+
+
+def _alignment(workload: Workload, scenario: Scenario) -> Fit:
+    training = replace(
+        scenario, source=workload.source("train"), warmup=0, jobs=None, erlangs=None, resampled=False
+    )
+    trials = Trials(training, training, "machines_on", (scenario.erlangs,) if scenario.erlangs else ())
+    name = f"lifetime-alignment-{training.source.family}-{scenario.cluster.dcs}"
+    return Fit(name, ALIGNMENT, trials, 1, {"policy": "lifetime-alignment", "workload": workload.name})
 
 
 def _tuning(workload: Workload, scenario: Scenario) -> Fit:

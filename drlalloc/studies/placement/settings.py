@@ -32,7 +32,7 @@ WORKLOADS = {
     "google": "finished tasks of the Google 2011 trace, resampled to a load",
     "google-synthetic": "a synthetic, log-normal stand-in for the Google trace",
 }
-LEARNERS = ("nes", "a2c", "headroom")  # each has a section of settings
+LEARNERS = ("nes", "a2c", "headroom", "auto")  # each has a section of settings
 TRAINING_SETTINGS = (
     "algo",
     "objective",
@@ -44,7 +44,7 @@ TRAINING_SETTINGS = (
     *LEARNERS,
 )
 
-Algorithm = Literal["nes", "a2c", "headroom"]
+Algorithm = Literal["nes", "a2c", "headroom", "auto"]
 Split = Literal["train", "validation", "test", "all"]
 
 
@@ -108,6 +108,13 @@ class HeadroomSettings(Section):
     learning_rate: Positive = 0.03
     decay_iterations: Count = 2400
     episode: Episode = 4000  # the first quarter is not counted
+
+
+class AutoSettings(Section):
+    population: Population = 16
+    sigma: Positive = 0.15
+    learning_rate: Positive = 0.05
+    generations: Count | None = None  # by default, what about ten minutes on two cores allow, up to 200
 
 
 class Budget(Section):
@@ -175,6 +182,7 @@ class PlacementSettings(Settings):
     nes: NesSettings = NesSettings()
     a2c: A2cSettings = A2cSettings()
     headroom: HeadroomSettings = HeadroomSettings()
+    auto: AutoSettings = AutoSettings()
     # Learner settings that were given as lists, by dotted name. Each combination is trained apart.
     search: dict[str, tuple[bool | int | float | str, ...]] = Field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """The placement study's side of the study contract."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
@@ -9,8 +10,9 @@ from drlalloc.studies.placement import bound
 from drlalloc.studies.placement.cases import Case, plan_cases
 from drlalloc.studies.placement.cells import BOUND, EVALUATE, TIMING, Evaluation
 from drlalloc.studies.placement.format1 import FORMAT1
-from drlalloc.studies.placement.lineup import Candidate, line_up
+from drlalloc.studies.placement.lineup import Candidate, line_up, with_labels_of_policies
 from drlalloc.studies.placement.settings import WORKLOADS, PlacementSettings
+from drlalloc.studies.placement.training.auto_task import Outcome
 from drlalloc.studies.placement.training.fits import requested_fit
 from drlalloc.studies.placement.workloads import Workload
 
@@ -36,6 +38,7 @@ class Placement(Study[PlacementSettings]):
             raise InputError("`policy` names what `train` trains. Did you mean 'policies'?")
         if context.command == "evaluate":
             settings.note_unused("target_blocking", "claims", when="in `evaluate`, which writes no report")
+        settings = with_labels_of_policies(settings)
         workload, cases = plan_cases(settings, context)
         candidates = line_up(settings, context, workload, cases)
         cells = []
@@ -45,6 +48,11 @@ class Placement(Study[PlacementSettings]):
             if context.command != "evaluate" and bound.applies(case.scenario):
                 cells.append(Cell(case.keys, BOUND, case.scenario))
         return Plan(cells, workload.data)
+
+    def closing_remark(self, trained: Trained, folder: Path) -> str | None:
+        if trained.info["algo"] == "auto":
+            return Outcome.of(trained.weights).sentence(trained.info["objective"])
+        return None
 
     def policy_text(self, trained: Trained, folder: str) -> str:
         return f"{trained.info['code']}:weights={folder}" if "code" in trained.info else folder

@@ -140,7 +140,9 @@ def load_workload(settings: PlacementSettings, cluster: Cluster, context: Contex
 def file_workload(path: Path, jobs: Jobs, match: Sequence[str] = (), labels: Sequence[str] = ()) -> Workload:
     order = np.argsort(jobs.arrival, kind="stable")
     sizes, kind = _distinct(jobs.demand, [jobs.labels[name] for name in match])
-    accepts = np.stack([jobs.labels[name][sizes].astype(str) for name in match], axis=1) if match else None
+    accepts = (
+        np.stack([np.array(jobs.labels[name][sizes].tolist()) for name in match], axis=1) if match else None
+    )
     codes = {name: _codes(jobs.labels[name]) for name in labels}
     splits = {}
     for split, shares in _FILE_SHARES.items():
@@ -168,7 +170,7 @@ def _distinct(demand: np.ndarray, texts: Sequence[np.ndarray] = ()) -> tuple[np.
     """A row for each distinct demand and text, in rising order, and each row's place among those."""
     kind = np.zeros(len(demand), np.int64)
     for column in [*demand.T, *texts]:
-        codes, values = pd.factorize(column, sort=True)
+        codes, values = pd.factorize(column if column.dtype.kind == "f" else column.astype(object), sort=True)
         if int(kind.max()) * len(values) >= 2**62:
             kind = np.unique(kind, return_inverse=True)[1]
         kind = kind * len(values) + codes
@@ -178,7 +180,7 @@ def _distinct(demand: np.ndarray, texts: Sequence[np.ndarray] = ()) -> tuple[np.
 
 def _codes(cells: np.ndarray) -> np.ndarray:
     """The same text gets the same code in any file, so a trained policy can be moved to another."""
-    codes, texts = pd.factorize(cells)
+    codes, texts = pd.factorize(cells.astype(object))
     return np.array([zlib.crc32(text.encode()) >> 1 for text in texts], np.int32)[codes]
 
 

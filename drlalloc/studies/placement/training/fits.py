@@ -19,13 +19,19 @@ from drlalloc.studies.placement.cases import base_scenario
 from drlalloc.studies.placement.clusters import build_clusters
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
 from drlalloc.studies.placement.settings import PAPER_LOADS, PlacementSettings
+from drlalloc.studies.placement.training.auto_task import AutoTask
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trials import Trials, trials_of
 from drlalloc.studies.placement.workloads import Workload, load_workload
 
 # A user's file trains around the load that would just fill the cluster's scarcest resource.
 _SATURATION_RANGE = (0.5, 2.5)
-_LEARNERS = {"nes": "nes:NesLearner", "a2c": "a2c:A2cLearner", "headroom": "headroom:HeadroomLearner"}
+_LEARNERS = {
+    "nes": "nes:NesLearner",
+    "a2c": "a2c:A2cLearner",
+    "headroom": "headroom:HeadroomLearner",
+    "auto": "auto:AutoLearner",
+}
 
 
 @dataclass(frozen=True)
@@ -41,8 +47,13 @@ class Training:
     def fit(self, seed: int, suffix: str = "") -> Fit:
         """`suffix` ends the policy's label, to tell it from others that differ in learner settings."""
         settings, workload, algo = self.settings, self.workload, self.algo
+        if algo == "auto":
+            task = AutoTask(self.trials(seed), settings.auto)
+            return self.fit_on_trials(seed, suffix, task, settings.iterations or task.generations)
         scenario, own = replace(self.scenario, seed=seed), getattr(settings, algo)
         network, start = None, None
+        if self.policy == "auto":
+            raise InputError("auto is an algorithm of its own. Give --algo auto.")
         if isinstance(self.policy, UserCode):
             spec, start = self._code, self.policy.trained.weights if self.policy.trained else None
             identity = {"code": re.sub(r"[:,]weights=[^:,]*", "", spec.name) if start else spec.name}
@@ -52,37 +63,57 @@ class Training:
         if algo == "headroom" and self.objective in ("blocking", "blocking_weighted"):
             own = own.model_copy(update={"objective": self.objective})
         validation = scenario.source if settings.fill else workload.source("validation")
-        task = TrainingTask(scenario, validation, self.erlangs, spec, self.objective, network, own, start)
+        learning = TrainingTask(scenario, validation, self.erlangs, spec, self.objective, network, own, start)
         keys: Keys = {
             "policy": spec.name + suffix,
             "train_seed": seed,
             "workload": workload.name,
             "reading": reading(settings, algo),
         }
-        info = {
-            "algo": algo,
-            **identity,
-            "objective": self.objective,
-            "network": network,
-            "workload": workload.name,
-            "data": dict(workload.data),
-            "resources": list(self.cluster.resources),
-            "dcs": self.cluster.dcs,
-            "erlangs": list(self.erlangs),
-            "seed": seed,
-            algo: own.model_dump(),
-        }
-        name = re.sub(r"[^\w.=-]+", "-", spec.name.rpartition("/")[2] + suffix, flags=re.ASCII).strip("-.")[
-            :80
-        ]
+        info = self._info(seed, identity, network) | {"erlangs": list(self.erlangs), algo: own.model_dump()}
         return Fit(
-            f"{name}-{'file' if workload.is_file else workload.name}-seed{seed}",
+            self._folder(spec.name + suffix, seed),
             Task(f"placement.{algo}", f"{__package__}.{_LEARNERS[algo]}"),
-            task,
+            learning,
             settings.iterations or getattr(settings.budget, algo),
             keys,
             info,
         )
+
+    def fit_on_trials(self, seed: int, suffix: str, args: object, iterations: int) -> Fit:
+        """For an algorithm that brings its own policy, and tries it on the user's very scenario."""
+        settings, workload, algo = self.settings, self.workload, self.algo
+        if self.policy != algo:
+            raise InputError(f"--algo {algo} brings its own policy. Leave out --policy, or use --algo nes.")
+        keys: Keys = {
+            "policy": algo + suffix,
+            "train_seed": seed,
+            "workload": workload.name,
+            "reading": "default",
+        }
+        info = self._info(seed, {"policy": algo}, None) | {
+            "devices": settings.devices,
+            "labels": list(settings.labels),
+        }
+        learner = Task(f"placement.{algo}", f"{__package__}.{_LEARNERS[algo]}")
+        return Fit(self._folder(algo + suffix, seed), learner, args, iterations, keys, info)
+
+    def _info(self, seed: int, identity: dict[str, str], network: str | None) -> dict[str, object]:
+        return {
+            "algo": self.algo,
+            **identity,
+            "objective": self.objective,
+            "network": network,
+            "workload": self.workload.name,
+            "data": dict(self.workload.data),
+            "resources": list(self.cluster.resources),
+            "dcs": self.cluster.dcs,
+            "seed": seed,
+        }
+
+    def _folder(self, label: str, seed: int) -> str:
+        name = re.sub(r"[^\w.=-]+", "-", label.rpartition("/")[2], flags=re.ASCII).strip("-.")[:80]
+        return f"{name}-{'file' if self.workload.is_file else self.workload.name}-seed{seed}"
 
     def trials(self, seed: int) -> Trials:
         loads = self.loads or (() if self.workload.is_file else PAPER_LOADS)
@@ -105,6 +136,8 @@ class Training:
         settings = self.settings
         if settings.objective or settings.fill:
             return settings.objective or "allocated"
+        if self.policy == "auto" and settings.queue and settings.patience is None:
+            return "wait_mean"  # nothing is ever blocked
         if self.policy == "headroom":
             return settings.headroom.objective
         return CATALOGUE[self.policy].objective if isinstance(self.policy, str) else "blocking"

@@ -45,13 +45,11 @@ class Judge:
     def gain(self, ours: np.ndarray, theirs: np.ndarray) -> Gain:
         """From two results of `on_validation`. The margin is half the paired 95% interval.
 
-        The runs of a replay share their jobs, so there it is twice their spread, which more runs do not shrink.
+        Resamples of a replay share their jobs, so there more runs do not shrink it.
         """
         difference = ours - theirs
-        spread = float(difference.std(ddof=1))
-        margin = (
-            2 * spread if self.trials.is_replay else stdtrit(len(ours) - 1, 0.975) * spread / len(ours) ** 0.5
-        )
+        samples = 1 if self.trials.is_replay else len(ours)
+        margin = stdtrit(len(ours) - 1, 0.975) * difference.std(ddof=1) / samples**0.5
         return Gain(float(difference.mean()), float(margin))
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,6 @@ VALIDATION_RUNS = 8
 _WHOLE_REPLAY, _LONGEST_REPLAY = 20_000, 100_000  # jobs
 # Tomorrow may be busier than the training days, and a day without losses teaches nothing.
 _EXTRA_WORK = 0.25
-_OVERLAP = 0.75  # the share of the validation jobs in each further validation stretch
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,17 @@ class Trials:
         return scenario.finish(grown(stream, 1 + random.uniform(-0.05, extra), random), random)
 
     def validation_stream(self, index: int) -> Stream:
-        """The same for every training seed. Of a replay, number 0 is the validation jobs as recorded."""
+        """The same for every training seed. Of a replay, number 0 is as recorded and the rest are resamples."""
         scenario, random = self.validation, generator_for("validation trial", index)
         if not self.is_replay:
             return self._drawn(scenario, index, random)
-        total = len(scenario.source.kind)
-        length = min(_LONGEST_REPLAY, max(1, round(total * _OVERLAP)) if index else total)
-        first = round((total - length) * max(0, index - 1) / (VALIDATION_RUNS - 2))
-        return scenario.finish(replay(scenario.source, scenario.scale, 0, length, first), random)
+        return (
+            self._resampling.stream(index) if index else replace(self._resampling, resampled=False).stream(0)
+        )
+
+    @cached_property
+    def _resampling(self) -> Scenario:
+        return replace(self.validation, seed=0, jobs=_LONGEST_REPLAY, resampled=True)
 
     def _drawn(self, scenario: Scenario, index: int, random: np.random.Generator) -> Stream:
         if scenario.fill:

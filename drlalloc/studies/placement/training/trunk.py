@@ -1,9 +1,8 @@
 """Tuning `trunk-reservation` for one scenario, by a grid search on validation streams."""
 
-from typing import Any
-
 import numpy as np
 
+from drlalloc.learn.cores import map_on_cores
 from drlalloc.policies.build import build_policy
 from drlalloc.policies.catalogue import PolicySpec
 from drlalloc.sim.scenario import Scenario
@@ -21,28 +20,38 @@ _SCREENED_JOBS = 30_000  # of a replay, in the first round
 class TrunkTuner:
     def __init__(self, validation: Scenario) -> None:
         self._simulation = Simulation(validation)
-        self._player = build_policy(PolicySpec("trunk-reservation"), self._simulation).player
 
-    def init(self) -> Any:
+    def init(self) -> np.ndarray:
         return np.zeros(2, np.float32)
 
-    def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
-        """Try every pair on one stream, then the best few on all."""
-        simulation, scenario = self._simulation, self._simulation.scenario
-        shares = scenario.cluster.largest_share(scenario.source.sizes)[scenario.source.kind]
-        cuts = np.unique(np.quantile(shares, _QUANTILES, method="inverted_cdf"))
-        # Never refusing comes first, so that it wins a tie.
-        pairs = np.array([(0, 0), *((large, reserve) for reserve in _RESERVES for large in cuts)], np.float32)
+    def update(self, state: np.ndarray, iteration: int) -> tuple[np.ndarray, dict[str, float]]:
+        scenario = self._simulation.scenario
         streams = [scenario.stream(run) for run in range(_RUNS if scenario.erlangs else 1)]
+        weights, blocking = tuned_reserve(self._simulation, streams)
+        return np.array(list(weights.values())), {"tuned_blocking": blocking}
 
-        def blocking(pair: np.ndarray, tried_on: list[Stream]) -> float:
-            schedules = [simulation.run(self._player, self.export(pair), stream) for stream in tried_on]
-            return float(np.mean([simulation.meter.blocking(each)["blocking"] for each in schedules]))
+    def export(self, state: np.ndarray) -> dict[str, np.ndarray]:
+        return _weights(state)
 
-        first = streams[0] if scenario.erlangs else streams[0].take(slice(_SCREENED_JOBS))
-        finalists = pairs[np.argsort([blocking(pair, [first]) for pair in pairs], kind="stable")[:_FINALISTS]]
-        results = [blocking(pair, streams) for pair in finalists]
-        return finalists[np.argmin(results)], {"tuned_blocking": min(results)}
 
-    def export(self, state: Any) -> dict[str, Any]:
-        return {"large": np.asarray(state[0]), "reserve": np.asarray(state[1])}
+def tuned_reserve(simulation: Simulation, streams: list[Stream]) -> tuple[dict[str, np.ndarray], float]:
+    """Try every pair of thresholds on one stream, then the best few on all. Also gives the winner's blocking."""
+    scenario, player = simulation.scenario, build_policy(PolicySpec("trunk-reservation"), simulation).player
+    shares = scenario.cluster.largest_share(scenario.source.sizes)[scenario.source.kind]
+    cuts = np.unique(np.quantile(shares, _QUANTILES, method="inverted_cdf"))
+    # Never refusing comes first, so that it wins a tie.
+    pairs = np.array([(0, 0), *((large, reserve) for reserve in _RESERVES for large in cuts)], np.float32)
+
+    def blocking(pair: np.ndarray, tried_on: list[Stream]) -> float:
+        schedules = [simulation.run(player, _weights(pair), stream) for stream in tried_on]
+        return float(np.mean([simulation.meter.blocking(each)["blocking"] for each in schedules]))
+
+    first = streams[0] if scenario.erlangs else streams[0].take(slice(_SCREENED_JOBS))
+    screened = map_on_cores(lambda pair: blocking(pair, [first]), list(pairs))
+    finalists = pairs[np.argsort(screened, kind="stable")[:_FINALISTS]]
+    results = map_on_cores(lambda pair: blocking(pair, streams), list(finalists))
+    return _weights(finalists[np.argmin(results)]), min(results)
+
+
+def _weights(pair: np.ndarray) -> dict[str, np.ndarray]:
+    return {"large": np.asarray(pair[0]), "reserve": np.asarray(pair[1])}

@@ -1,0 +1,185 @@
+"""Policies that keep machines empty by putting together jobs that will end together."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from drlalloc.policies.heuristics import best_fit
+from drlalloc.policies.shape import Weights, shape_score, shape_weights
+from drlalloc.policies.survival import GROUPS, HORIZONS, Survival, age_bin, group_of
+from drlalloc.sim.fast.arrays import add_to_column, first, pick, put
+from drlalloc.sim.fast.lanes import settle
+from drlalloc.sim.observation import Departure, Observation
+from drlalloc.sim.policy import Params, Policy
+
+_SLOTS = 48  # jobs remembered on each DC
+_REFRESHED = 3  # further DCs whose jobs' ages are brought up to date at each placement
+_FREE = -1
+_TERMS = (
+    "extension",
+    "mismatch",
+    "together",
+    "tight_if_long",
+    "tight_if_lasting",
+    "lasting",
+    "opens_if_long",
+)
+
+
+class Tenants(NamedTuple):
+    group: Array  # [dcs, slots] each remembered job's, or _FREE
+    started: Array  # [dcs, slots]
+    drained: Array  # [horizons, dcs] the chance that all its jobs have left by then
+    cursor: Array
+    largest: Array  # [resources]
+
+
+@dataclass(frozen=True, eq=False)
+class Predicting(Policy):
+    """A policy that has a fitted model of lifetimes, stored beside its weights."""
+
+    model: Survival = field(repr=False)
+    never_refuses = True
+
+
+class Lifetimes(Predicting):
+    """Prices a placement by the time that it is expected to add to the DC's being on.
+
+    Predictions are made afresh as jobs age, since one that has lasted is likely to last.
+    """
+
+    def init(self, key: Array, obs: Observation) -> Weights:
+        return lifetime_weights(obs)
+
+    def start(self, obs: Observation) -> Tenants:
+        dcs = len(obs.fits)
+        slots, drained = jnp.full((dcs, _SLOTS), _FREE, jnp.int32), jnp.ones((HORIZONS, dcs), jnp.float32)
+        return Tenants(
+            slots, jnp.zeros(slots.shape, jnp.float32), drained, jnp.int32(0), obs.capacity.max(axis=0) + 1e-9
+        )
+
+    def score(self, params: Weights, memory: Tenants, obs: Observation) -> Array:
+        assert obs.empty is not None
+        model = self.model
+        stays = settle(pick(model.outlives, group_of(model, obs.demand, obs.labels))[0])
+        # Long horizons count for less than their length, as later jobs would have kept the DC on anyway.
+        spans = model.spans * jnp.exp(params["horizons"])
+        spans = settle(spans / spans.sum())
+        long = (spans * stays).sum()
+        extension = reduce(jnp.add, [spans[at] * stays[at] * row for at, row in enumerate(memory.drained)])
+        lasting = 1 - reduce(jnp.add, [spans[at] * row for at, row in enumerate(memory.drained)])
+        left = reduce(jnp.add, list(obs.share_after.T)) / len(obs.resources)
+        terms = {
+            "extension": extension / (long + 0.02),
+            "mismatch": (lasting - long) ** 2,
+            "together": long * lasting,
+            "tight_if_long": long * left,
+            "tight_if_lasting": lasting * left,
+            "lasting": lasting,
+            "opens_if_long": long * obs.empty,
+        }
+        return shape_score(params, obs, memory.largest) + reduce(
+            jnp.add, [params[name] * terms[name] for name in _TERMS]
+        )
+
+    def placed(self, memory: Tenants, obs: Observation, dc: Array) -> Tenants:
+        assert obs.time is not None
+        now, dcs = obs.time, len(obs.fits)
+        slot = jnp.arange(_SLOTS) == first(pick(memory.group, dc) == _FREE)
+        group = jnp.where(slot, group_of(self.model, obs.demand, obs.labels), pick(memory.group, dc))
+        started = jnp.where(slot, now, pick(memory.started, dc))
+        memory = memory._replace(group=put(memory.group, dc, group), started=put(memory.started, dc, started))
+
+        def refresh(step: Array, drained: Array) -> Array:
+            at = jnp.where(step == _REFRESHED, dc, (memory.cursor + step) % dcs)
+            return put(drained, at, self._drained(memory, at, now), 1)
+
+        drained = lax.fori_loop(jnp.int32(0), jnp.int32(_REFRESHED + 1), refresh, memory.drained)
+        return memory._replace(drained=drained, cursor=(memory.cursor + _REFRESHED) % dcs)
+
+    def departed(self, memory: Tenants, job: Departure) -> Tenants:
+        groups = pick(memory.group, job.dc)
+        is_then = jnp.abs(pick(memory.started, job.dc) - (job.time - job.age)) <= 1e-6 * job.time
+        slot = jnp.arange(_SLOTS) == first(is_then & (groups == group_of(self.model, job.demand, job.labels)))
+        memory = memory._replace(group=put(memory.group, job.dc, jnp.where(slot, _FREE, groups)))
+        return memory._replace(
+            drained=put(memory.drained, job.dc, self._drained(memory, job.dc, job.time), 1)
+        )
+
+    def _drained(self, memory: Tenants, dc: Array, now: Array) -> Array:
+        groups, ages = (
+            settle(pick(memory.group, dc)),
+            settle(age_bin(self.model, now - pick(memory.started, dc))),
+        )
+        last = jnp.where(groups == _FREE, 0, jnp.arange(1, _SLOTS + 1, dtype=jnp.int32)).max()
+
+        def without(slot: Array, chance: Array) -> Array:
+            group = pick(groups, slot)
+            return chance * (
+                1
+                - (group != _FREE) * pick(pick(self.model.outlives, jnp.maximum(group, 0)), pick(ages, slot))
+            )
+
+        drained: Array = lax.fori_loop(jnp.int32(0), last, without, jnp.ones(HORIZONS, jnp.float32))
+        return drained
+
+
+def lifetime_weights(obs: Observation, **values: float) -> Weights:
+    """Zero but for `values`."""
+    own = {name: jnp.float32(values.get(name, 0)) for name in _TERMS}
+    return shape_weights(obs, **values) | own | {"horizons": jnp.zeros(HORIZONS, jnp.float32)}
+
+
+class LifetimeAlignment(Predicting):
+    """Our reading of Barbalho et al. (2023): jobs are predicted once, on arrival, to be short or long.
+
+    A long job goes to a DC that holds a long one if it can. Otherwise DCs in use come first, by best fit.
+    """
+
+    def init(self, key: Array, obs: Observation) -> Weights:
+        return {"long_groups": jnp.float32(0)}  # this many of the longest-lived groups are long
+
+    def start(self, obs: Observation) -> Array:
+        return jnp.zeros((GROUPS, len(obs.fits)), jnp.int32)
+
+    def score(self, params: Params, memory: Array, obs: Observation) -> Array:
+        assert obs.empty is not None
+        is_long = jnp.arange(GROUPS) < params["long_groups"]
+        long_jobs = reduce(jnp.add, list(memory * is_long[:, None]))
+        aligned = pick(is_long, group_of(self.model, obs.demand, obs.labels)) & (long_jobs > 0)
+        return best_fit(obs) / len(obs.resources) + aligned - obs.empty
+
+    def placed(self, memory: Array, obs: Observation, dc: Array) -> Array:
+        return add_to_column(memory, dc, self._count(obs.demand, obs.labels))
+
+    def departed(self, memory: Array, job: Departure) -> Array:
+        return add_to_column(memory, job.dc, -self._count(job.demand, job.labels))
+
+    def _count(self, demand: Array, labels: dict[str, Array]) -> Array:
+        return (jnp.arange(GROUPS) == group_of(self.model, demand, labels)).astype(jnp.int32)
+
+
+@dataclass(frozen=True)
+class Clairvoyant(Policy):
+    """A reference that cannot be deployed: it alone is told each job's true duration.
+
+    It takes the DC whose last job ends nearest to this one's end, and prefers not to keep a DC on for longer.
+    """
+
+    never_refuses = True
+    _is_told_durations = True
+
+    def start(self, obs: Observation) -> Array:
+        return jnp.zeros(len(obs.fits), jnp.float32)
+
+    def score(self, params: Params, memory: Array, obs: Observation) -> Array:
+        assert obs.empty is not None and obs.time is not None
+        life, lasts = obs.labels["duration"] + 1e-9, jnp.maximum(memory - obs.time, 0) + 1e-9
+        apart = jnp.where(lasts < life, 1 - lasts / life, 0.3 * (1 - life / lasts))
+        return 0.1 * best_fit(obs) / len(obs.resources) - apart - obs.empty
+
+    def placed(self, memory: Array, obs: Observation, dc: Array) -> Array:
+        return put(memory, dc, jnp.maximum(pick(memory, dc), obs.time + obs.labels["duration"]))

@@ -1,0 +1,37 @@
+"""Fitting `lifetime-alignment` to the training jobs: their lifetimes, and where long begins."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from drlalloc.policies.lifetimes import LifetimeAlignment
+from drlalloc.policies.survival import GROUPS, Survival, fit_survival
+from drlalloc.policies.weights import named
+from drlalloc.sim.fast.player import Player
+from drlalloc.sim.simulation import Simulation
+from drlalloc.sim.streams import Stream
+from drlalloc.studies.placement.training.trials import Trials
+
+
+def alignment_weights(simulation: Simulation, stream: Stream, model: Survival) -> dict[str, Any]:
+    """How many groups to call long, by which keeps the fewest machines on."""
+    player = Player(LifetimeAlignment(model))
+    tried = [{"long_groups": np.float32(count)} for count in range(2, GROUPS, 2)]
+    schedules = [simulation.run(player, params, stream) for params in tried]
+    return tried[int(simulation.meter.each("machines_on", schedules).argmin())]
+
+
+class AlignmentTuner:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._model = trials, fit_survival(trials.training.source)
+
+    def init(self) -> dict[str, Any]:
+        return {"long_groups": np.float32(0)}
+
+    def update(self, state: dict[str, Any], iteration: int) -> tuple[dict[str, Any], Mapping[str, float]]:
+        trials = self._trials
+        return alignment_weights(Simulation(trials.training), trials.training_stream(0), self._model), {}
+
+    def export(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state | named({"model": self._model})
