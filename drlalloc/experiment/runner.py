@@ -52,9 +52,9 @@ def run_fits(fits: Mapping[str, Fit], workers: Workers, store: Store, digests: D
             store.save_policy(name, trained[name])
         else:
             digest = digests.of_training(fit)
-            queue.append(
-                (name, partial(train_slice, fit, digest, checkpoint, SLICE_SECONDS, workers.threads))
-            )
+            # Fits under way go first: a worker keeps the compiled code of only a few.
+            add = queue.appendleft if checkpoint.begun else queue.append
+            add((name, partial(train_slice, fit, digest, checkpoint, SLICE_SECONDS, workers.threads)))
 
     with _progress("training", sum(fit.iterations for fit in fits.values()), "it") as progress:
         for name in fits:

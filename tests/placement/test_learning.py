@@ -1,14 +1,22 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import drlalloc
 from drlalloc.experiment.study import Context
 from drlalloc.learn.actor_critic import lambda_returns
-from drlalloc.studies.placement.settings import PlacementSettings
+from drlalloc.learn.checkpoint import Checkpoint
+from drlalloc.learn.level import is_level
+from drlalloc.learn.loop import advance
+from drlalloc.learn.nes import Evolution
+from drlalloc.studies.placement.settings import NesSettings, PlacementSettings
 from drlalloc.studies.placement.study import STUDY
+from drlalloc.studies.placement.training.steps import decaying
+from drlalloc.studies.placement.training.validated import ValidatedLearner
 from drlalloc.studies.placement.training.variety import scaled_down
 from tests.placement.cases import files
 
@@ -96,6 +104,100 @@ def test_a_dense_network_is_tied_to_its_dc_count(cli):
     assert "cannot run on 4" in cli("evaluate", "--policy", "p", "--dcs", 4, status=2).stderr
     refusal = cli("evaluate", "--policy", "p", "--dcs", 3, "--resources", "cpu", status=2)
     assert "was trained for the resources cpu, memory, disk" in refusal.stderr
+
+
+def test_the_literal_update_is_the_papers_equation():
+    # Algorithm 1: θ + α / (n σ) Σ r ε, with the raw returns r.
+    paper, start = NesSettings(literal=True, population=4), np.array([1.0, -2.0, 0.5], np.float32)
+    optimiser = decaying(paper.optimizer, paper.learning_rate, paper.decay_iterations)
+    evolution = Evolution(start, np.array([1, 2], np.uint32), 4, paper.sigma, optimiser, paper.literal)
+    state, returns, tried = evolution.init(), np.array([3.0, 10.0, -1.0, 4.0]), []
+    for generation in range(2):
+        state, _ = evolution.step(state, generation, lambda each: tried.append(each) or returns)
+        noise = (tried[-1] - start) / 0.05
+        assert not np.allclose(noise[:2], -noise[2:])
+        start = start + 0.05 / (4 * 0.05) * returns @ noise
+        assert np.asarray(evolution.mean(state)) == pytest.approx(start, abs=1e-3)
+    assert (paper.keep, paper.episodes) == ("last", 1)
+
+
+def test_the_step_falls_to_a_twentieth_and_stays():
+    optimiser, steps = decaying("sgd", 2, 4), []
+    state = optimiser.init(0.0)
+    for _ in range(6):
+        step, state = optimiser.update(jax.numpy.array(-1.0), state)
+        steps.append(float(step))
+    assert steps == pytest.approx([2, 1.5, 1, 0.5, 0.1, 0.1])
+
+
+def test_headroom_training_improves_on_its_start(tmp_path):
+    scenario, settings = {"dcs": 3, "load": 20}, SMALL["headroom"] | {"learning_rate": 0.1}
+    learned = drlalloc.train(
+        tmp_path / "p", policy="headroom-weighted", iterations=40, headroom=settings, **scenario
+    )
+    found = drlalloc.evaluate(learned, baseline="headroom-weighted-untrained", runs=5, **scenario)
+    assert found.query("metric == 'blocking_weighted'")["diff_high"].min() < -0.01
+
+
+class Scripted(ValidatedLearner):
+    """Its one weight goes through `values`, and is its own validation score."""
+
+    def __init__(self, values, keep="last", objective="reward", earliest=0):
+        self.values, self.objective = np.array(values, np.float32), objective
+        super().__init__(self, 1, keep, earliest)
+
+    def score(self, params):
+        return float(params["w"])
+
+    def start(self):
+        return np.zeros((), np.float32)
+
+    def improve(self, own, iteration):
+        return np.array(self.values[iteration]), {}
+
+    def weights(self, own):
+        return {"w": own}
+
+
+@pytest.mark.parametrize(
+    ("keep", "objective", "kept"),
+    [("last", "reward", 3), ("best", "reward", 5), ("best", "blocking", 1), ("average", "reward", 36.2 / 11)],
+)
+def test_which_weights_are_kept(keep, objective, kept):
+    end = advance(Scripted([1, 5, 3], keep, objective), Checkpoint(), 3, np.inf)
+    assert end.weights["w"] == pytest.approx(kept)
+    assert np.array_equal(end.curve[f"untrained_validation_{objective}"], [0, np.nan, np.nan], equal_nan=True)
+
+
+def test_training_stops_at_the_same_level_check_under_resume():
+    values = 1 - 0.7 ** np.arange(1, 101)
+    first_level = next(count for count in range(100) if is_level([0, *values[:count]]))
+    resumed = Checkpoint()
+    while resumed.level_at is None:
+        resumed = Checkpoint.from_bytes(advance(Scripted(values), resumed, 100, 0, True).to_bytes())
+    assert (
+        resumed.iterations
+        == advance(Scripted(values), Checkpoint(), 100, np.inf, True).iterations
+        == first_level
+    )
+    assert advance(Scripted(values, earliest=60), Checkpoint(), 100, np.inf, True).iterations == 60
+
+
+def test_train_stops_when_level_unless_told_how_long(cli):
+    small = [
+        "population=10",
+        "episode=100",
+        "validate_every=1",
+        "validation_episodes=4",
+        "decay_iterations=5",
+    ]
+    words = ["train", "--dcs", 3, "--load", 20, "--workers", 1, *(f"--set=nes.{each}" for each in small)]
+    cli(*words, "--out", "level")
+    curve = pd.read_csv("level/curve.csv")
+    assert list(curve["level"]) == [0] * (len(curve) - 1) + [1]
+    assert is_level([curve["untrained_validation_reward"][0], *curve["validation_reward"]])
+    cli(*words, "--iterations", len(curve) + 3, "--out", "level")
+    assert len(pd.read_csv("level/curve.csv")) == len(curve) + 3
 
 
 def test_returns_bootstrap_from_the_last_state():

@@ -64,7 +64,9 @@ def _learner(code: str, settings: Shape, trained: dict[str, str]) -> OldFit:
 
     def args(fit: Fit) -> object | None:
         task, scenario = fit.args, fit.args.scenario
-        as_then = trained.get(task.policy.name) == task.objective
+        as_then = trained.get(task.policy.name) == task.objective and all(
+            getattr(task.settings, name) == old for name, old in task.settings.before.items()
+        )
         return (
             (as_then or None)
             and _scenario(scenario, 1)

@@ -32,6 +32,14 @@ WORKLOADS = {
     "google": "finished tasks of the Google 2011 trace, resampled to a load",
     "google-synthetic": "a synthetic, log-normal stand-in for the Google trace",
 }
+PAPER_NES = {
+    "sigma": 0.05,
+    "optimizer": "sgd",
+    "learning_rate": 0.05,
+    "decay_iterations": 0,
+    "episodes": 1,
+    "keep": "last",
+}
 LEARNERS = ("nes", "a2c", "headroom", "auto")  # each has a section of settings
 TRAINING_SETTINGS = (
     "algo",
@@ -45,6 +53,8 @@ TRAINING_SETTINGS = (
 )
 
 Algorithm = Literal["nes", "a2c", "headroom", "auto"]
+Optimizer = Literal["sgd", "adam", "rmsprop"]
+Keep = Literal["last", "average", "best"]  # a running average, or the best on validation episodes
 Split = Literal["train", "validation", "test", "all"]
 
 
@@ -74,25 +84,61 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(_column_names)]
 Capacity = Annotated[dict[str, Positive], BeforeValidator(_parse_capacity), Field(min_length=1)]
 Population = Annotated[int, Field(ge=2, le=10_000, multiple_of=2)]
 Episode = Annotated[int, Field(ge=2, le=100_000)]
+Episodes = Annotated[int, Field(ge=1, le=1024)]
+Decay = Annotated[int, Field(ge=0)]  # iterations over which the step falls to a twentieth; 0 keeps it
 
 
 class NesSettings(Section):
+    before: ClassVar[Mapping[str, object]] = {
+        "optimizer": "sgd",
+        "decay_iterations": 0,
+        "episodes": 1,
+        "keep": "last",
+        "validate_every": 10,
+        "validation_episodes": 14,
+    }
+
     population: Population = 50
     sigma: Positive = 0.05
-    learning_rate: Positive = 0.05
+    optimizer: Optimizer = "adam"
+    learning_rate: Positive = 0.01
+    decay_iterations: Decay = 600
     literal: bool = False  # the paper's update: raw fitness and no mirrored noise
     episode: Episode = 1000
+    episodes: Episodes = 1  # a generation
+    keep: Keep = "average"
+    validate_every: Count = 10
+    validation_episodes: Episodes = 56
+
+    @model_validator(mode="before")
+    @classmethod
+    def _paper_defaults(cls, values: Any) -> Any:
+        """The literal update comes with the paper's constants, since ours were tuned for ranks."""
+        if isinstance(values, dict) and cls.validate_one("literal", values.get("literal", False)):
+            return PAPER_NES | values
+        return values
 
 
 class A2cSettings(Section):
-    environments: int = Field(default=8, ge=1, le=1024)
+    before: ClassVar[Mapping[str, object]] = {
+        "optimizer": "adam",
+        "keep": "last",
+        "validate_every": 10,
+        "validation_episodes": 14,
+    }
+
+    environments: Episodes = 8
     rollout: Count = 50  # decisions between updates
+    optimizer: Optimizer = "adam"
     learning_rate: Positive = 0.003
-    decay_iterations: Count = 300  # the learning rate and the entropy bonus fall over this many
+    decay_iterations: Decay = 300  # the entropy bonus falls too
     discount: float = Field(default=0.95, ge=0, lt=1)
     trace: float = Field(default=0.5, ge=0, le=1)  # λ
     entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
+    keep: Keep = "average"
+    validate_every: Count = 3
+    validation_episodes: Episodes = 56
 
     @model_validator(mode="after")
     def _whole_rollouts(self) -> Self:
@@ -118,10 +164,10 @@ class AutoSettings(Section):
 
 
 class Budget(Section):
-    """Iterations for each algorithm, unless `iterations` is given."""
+    """Iterations for each algorithm, unless `iterations` is given. None trains until the curve is level."""
 
-    nes: Count = 1500
-    a2c: Count = 300
+    nes: Count | None = None
+    a2c: Count | None = None
     headroom: Count = 2400
 
 

@@ -9,7 +9,7 @@ from drlalloc.report.figures import MOST_POLICIES, Palette, lines_overlap
 from drlalloc.report.metrics import Metric
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results
-from drlalloc.studies.placement.report import figures, findings, learning
+from drlalloc.studies.placement.report import figures, findings, learning, tuning
 from drlalloc.studies.placement.report.allocation import allocation_sections, published_finding
 from drlalloc.studies.placement.report.claims import judge_all, learner
 from drlalloc.studies.placement.report.metrics import METRICS, metric_named
@@ -34,6 +34,8 @@ def build_report(results: Results) -> Report:
     series, words = list(series_of(results)), Wording.of(results)
     palette = words.palette(list(results.summary["policy"].unique()))
     curves, timings = learning.distinct_curves(results), results.tables.get("timings")
+    if tuning.is_search(series):
+        return tuning.search_report(series, curves, words)
     claims = judge_all(series, learning.training_times(curves), timings)
     advice = Advice() if claims else advise(list(series_of(results, every_axis=True)))
     sections = [

@@ -45,12 +45,29 @@ def distinct_curves(results: Results) -> pd.DataFrame:
     fits: dict[tuple[object, ...], pd.DataFrame] = {}
     for (_, *keys), rows in curves.groupby(_FIT, sort=False):
         if rows[checks].notna().any(axis=None):
-            fits.setdefault((*keys, rows[checks].fillna(0).to_numpy().tobytes()), rows)
-    return pd.concat(fits.values()) if fits else pd.DataFrame(columns=_FIT)
+            fits.setdefault(
+                (*keys, rows[checks].fillna(0).to_numpy().tobytes()), _from_untrained(rows, checks)
+            )
+    return pd.concat(fits.values(), ignore_index=True) if fits else pd.DataFrame(columns=_FIT)
+
+
+def _from_untrained(curve: pd.DataFrame, checks: list[str]) -> pd.DataFrame:
+    """With the untrained score as the check at iteration 0, which is how the learner's own test sees it."""
+    first = curve[:1]
+    scores = {name: first[f"untrained_{name}"] for name in checks if f"untrained_{name}" in curve}
+    if not any(score.notna().any() for score in scores.values()):
+        return curve
+    return pd.concat([first[_FIT].assign(iteration=0, **scores), curve])
+
+
+def seconds_an_iteration(curve: pd.DataFrame) -> float:
+    """The median leaves out compilation and validation. It is processor time, except in older folders."""
+    has_cpu = "cpu_seconds" in curve and curve["cpu_seconds"].notna().any()
+    return float(curve["cpu_seconds" if has_cpu else "seconds"].median())
 
 
 def training_times(curves: pd.DataFrame) -> pd.DataFrame:
-    """A row per fit on the reward. The median iteration leaves out compilation and validation."""
+    """A row per fit on the reward."""
     rows = []
     for keys, curve in curves.groupby(_FIT, sort=False) if "validation_reward" in curves else ():
         checks = curve.dropna(subset="validation_reward")
@@ -63,7 +80,7 @@ def training_times(curves: pd.DataFrame) -> pd.DataFrame:
         converged = checks["iteration"][steady >= min(last, first + _CONVERGED_SHARE * (last - first))].iloc[
             0
         ]
-        seconds, settled = curve["seconds"].median(), level.is_level(reward) and last > first
+        seconds, settled = seconds_an_iteration(curve), level.is_level(reward) and last > first
         rows.append((*keys, curve["iteration"].max(), seconds, converged, converged * seconds, settled))
     measures = [
         "iterations",
@@ -103,7 +120,7 @@ def learning_sections(
         text = (
             "A learner has converged once it has made 95% of its whole gain in validation reward, provided that its "
             "curve ends level. Decisions are timed one call at a time, and batched inside the simulation. "
-            "Compilation is left out of all."
+            "All are processor time, without compilation."
         )
         yield Section(
             "Training and decision time" + " (Table III)" * bool(prefix) + parts, text, tables=tables
@@ -168,7 +185,7 @@ def _figure(groups: list[Panel], metric: Metric, words: Wording, palette: Palett
                 continue
             draw_training(
                 panel,
-                group.curves,
+                group.curves.dropna(subset=x),
                 column,
                 palette,
                 x=x,

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from drlalloc.learn import actor_critic
-from drlalloc.learn.actor_critic import Objective, Rollout, Weights, clipped_adam
+from drlalloc.learn.actor_critic import Objective, Rollout, Weights
 from drlalloc.learn.fusion import fused_jit
 from drlalloc.learn.seeds import key_for
 from drlalloc.policies.build import first_params
 from drlalloc.policies.networks import Network
-from drlalloc.policies.weights import named
 from drlalloc.sim import stepping
 from drlalloc.sim.environment import State, transition
 from drlalloc.sim.episode import Episode, room_for
@@ -25,10 +25,11 @@ from drlalloc.sim.rules import Choice
 from drlalloc.sim.stepping import Progress
 from drlalloc.studies.placement.settings import A2cSettings
 from drlalloc.studies.placement.training.step_rewards import reward_for
+from drlalloc.studies.placement.training.steps import DIRECTIONS, FINAL_SHARE
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trainee import Trainee, Validation
+from drlalloc.studies.placement.training.validated import ValidatedLearner
 
-_FINAL_SHARE = 0.05  # of the learning rate and the entropy bonus
 _RULED_OUT = -1e6
 _CONSTANT = ("capacity", "sizes", "frequencies", "sizes_allowed")  # the same in every observation
 
@@ -38,26 +39,28 @@ class Seen(NamedTuple):
     memory: Memory
 
 
-class A2cLearner:
+class A2cLearner(ValidatedLearner[Weights]):
     def __init__(self, task: TrainingTask) -> None:
         assert isinstance(task.settings, A2cSettings)
-        self._task, self._settings, self._trainee = task, task.settings, Trainee(task)
+        self._settings = settings = task.settings
+        self._task, self._trainee = task, Trainee(task)
         self._policy, self._simulation = self._trainee.player.policy, self._trainee.simulation
         self._critic, self._example = Network(task.network or "shared"), self._simulation.example()
         self._reward = reward_for(task.objective, task.scenario)
-        self._validation = Validation(self._trainee, 0, task.settings.episode)
+        validation = Validation(self._trainee, 0, settings.episode, settings.validation_episodes)
+        super().__init__(validation, settings.validate_every, settings.keep, settings.decay_iterations)
         self._begin = jax.jit(
             jax.vmap(lambda episode: stepping.begin(self._simulation.world, episode, self._policy))
         )
         self._roll_out = fused_jit(self._roll_out_all, wide_vectors=True)
         self._learn = jax.jit(self._gradient_step)
 
-    def init(self) -> Weights:
+    def start(self) -> Weights:
         critic = first_params(self._critic, key_for(self._task.seed, "critic"), self._example)
         params = {"actor": self._trainee.first_params("actor"), "critic": critic}
-        return Weights(params, clipped_adam(0).init(params))
+        return Weights(params, self._optimiser(0).init(params))
 
-    def update(self, state: Weights, iteration: int) -> tuple[Weights, dict[str, float]]:
+    def improve(self, own: Weights, iteration: int) -> tuple[Weights, dict[str, float]]:
         """One episode in every environment, with a gradient step after each rollout."""
         settings, task, random = self._settings, self._task, self._trainee.random(iteration)
         # One more arrival than decisions, so that the last rollout has a true state to bootstrap from.
@@ -71,22 +74,22 @@ class A2cLearner:
         ]
         episodes = jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *made))
         progress = self._begin(episodes)
-        share = np.float32(max(_FINAL_SHARE, 1 - iteration / settings.decay_iterations))
+        share = np.float32(max(FINAL_SHARE, 1 - iteration / (settings.decay_iterations or np.inf)))
 
         rewards, shape = [], (len(streams), settings.rollout, task.scenario.cluster.dcs)
         for _ in range(max(1, (min(map(len, streams)) - 1) // settings.rollout)):
             noise = random.gumbel(size=shape).astype(np.float32)
-            progress, rollout = self._roll_out(state.params["actor"], episodes, progress, noise)
-            state, reward = self._learn(state, rollout, share)
+            progress, rollout = self._roll_out(own.params["actor"], episodes, progress, noise)
+            own, reward = self._learn(own, rollout, share)
             rewards.append(float(reward))
         stats = {
             "reward": float(np.mean(rewards)),
             "decisions": (iteration + 1) * len(streams) * len(rewards) * settings.rollout,
         }
-        return state, stats | self._validation.stats(iteration, lambda: state.params["actor"])
+        return own, stats
 
-    def export(self, state: Weights) -> dict[str, Array]:
-        return named(state.params["actor"])
+    def weights(self, own: Weights) -> Params:
+        return own.params["actor"]
 
     def observe(self, episode: Episode, progress: Progress) -> tuple[Seen, Array]:
         obs = look(self._simulation.world, episode, progress.position)
@@ -116,6 +119,10 @@ class A2cLearner:
         actor = self._policy._laid_out(actor)
         return actor_critic.roll_out(self, lambda seen: self._logits(actor, seen), episodes, progress, noise)
 
+    def _optimiser(self, rate: float | Array) -> optax.GradientTransformation:
+        direction = DIRECTIONS[self._settings.optimizer]()
+        return optax.chain(optax.clip_by_global_norm(1.0), direction, optax.scale_by_learning_rate(rate))
+
     def _gradient_step(
         self, state: Weights, rollout: Rollout[Seen, Array], share: Array
     ) -> tuple[Weights, Array]:
@@ -125,7 +132,7 @@ class A2cLearner:
         )
         state = actor_critic.update(
             state,
-            clipped_adam(settings.learning_rate * share),
+            self._optimiser(settings.learning_rate * share),
             lambda params, seen: logits(params["actor"], seen),
             lambda params, seen: values(params["critic"], seen),
             rollout,

@@ -26,6 +26,7 @@ from drlalloc.studies.placement.workloads import Workload, load_workload
 
 # A user's file trains around the load that would just fill the cluster's scarcest resource.
 _SATURATION_RANGE = (0.5, 2.5)
+_MOST_ITERATIONS = {"nes": 5000, "a2c": 1500}  # for a curve that never turns level
 _LEARNERS = {
     "nes": "nes:NesLearner",
     "a2c": "a2c:A2cLearner",
@@ -71,13 +72,15 @@ class Training:
             "reading": reading(settings, algo),
         }
         info = self._info(seed, identity, network) | {"erlangs": list(self.erlangs), algo: own.model_dump()}
+        exactly = settings.iterations or getattr(settings.budget, algo)
         return Fit(
             self._folder(spec.name + suffix, seed),
             Task(f"placement.{algo}", f"{__package__}.{_LEARNERS[algo]}"),
             learning,
-            settings.iterations or getattr(settings.budget, algo),
+            exactly or max(_MOST_ITERATIONS[algo], 2 * own.decay_iterations),
             keys,
             info,
+            until_level=not exactly,
         )
 
     def fit_on_trials(self, seed: int, suffix: str, args: object, iterations: int) -> Fit:

@@ -1,27 +1,26 @@
 """Evolution strategies on episodes that vary on purpose. It is how `headroom` is trained."""
 
 from dataclasses import replace
-from typing import Any
 
 import optax
-from jax import Array
 
-from drlalloc.learn.nes import Evolution
+from drlalloc.learn.nes import Evolution, Search
 from drlalloc.learn.seeds import key_for
 from drlalloc.messages import collect_notes
-from drlalloc.policies.weights import named
 from drlalloc.sim.objectives import sign_of
+from drlalloc.sim.policy import Params
 from drlalloc.sim.simulation import Population, Simulation
 from drlalloc.studies.placement.settings import HeadroomSettings
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trainee import Trainee, Validation
+from drlalloc.studies.placement.training.validated import ValidatedLearner
 from drlalloc.studies.placement.training.variety import draw_varied, scaled_down
 
 _FINAL_SHARE = 0.1  # of the learning rate
 _VALIDATE_EVERY = 50
 
 
-class HeadroomLearner:
+class HeadroomLearner(ValidatedLearner[Search]):
     def __init__(self, task: TrainingTask) -> None:
         assert isinstance(task.settings, HeadroomSettings)
         self._settings = settings = task.settings
@@ -34,22 +33,21 @@ class HeadroomLearner:
         start, key = self._trainee.first_params("headroom"), key_for(task.seed, "headroom noise")
         self._evolution = Evolution(start, key, settings.population, settings.sigma, optax.adam(schedule))
         self._population = Population(self._trainee.player, self._evolution.unflatten)
-        self._validation = Validation(
-            self._trainee, self._warmup, settings.episode - self._warmup, _VALIDATE_EVERY
-        )
+        validation = Validation(self._trainee, self._warmup, settings.episode - self._warmup)
+        super().__init__(validation, _VALIDATE_EVERY, "last", settings.decay_iterations)
 
-    def init(self) -> Any:
+    def start(self) -> Search:
         return self._evolution.init()
 
-    def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
+    def improve(self, own: Search, iteration: int) -> tuple[Search, dict[str, float]]:
         task, trainee = self._task, self._trainee
         cluster, stream = draw_varied(task, trainee.random(iteration), self._warmup, self._settings.episode)
         simulation = trainee.simulation
         if cluster is not task.scenario.cluster:
             with collect_notes():  # any rounding here comes from our own resizing
                 simulation = Simulation(replace(task.scenario, cluster=cluster))
-        state, fitness = self._evolution.step(
-            state,
+        own, fitness = self._evolution.step(
+            own,
             iteration,
             lambda tried: trainee.fitness(self._population, tried, simulation, stream, iteration),
         )
@@ -57,7 +55,7 @@ class HeadroomLearner:
             task.objective: sign_of(task.objective) * fitness.mean(),
             "decisions": (iteration + 1) * len(fitness) * self._settings.episode,
         }
-        return state, stats | self._validation.stats(iteration, lambda: self._evolution.mean(state))
+        return own, stats
 
-    def export(self, state: Any) -> dict[str, Array]:
-        return named(self._evolution.mean(state))
+    def weights(self, own: Search) -> Params:
+        return self._evolution.mean(own)

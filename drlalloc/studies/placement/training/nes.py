@@ -1,42 +1,43 @@
-"""Evolution strategies on one episode a generation, shared by the population, as in Wei et al. (2023)."""
-
-from typing import Any
+"""Evolution strategies on episodes that the whole population shares, as in Wei et al. (2023)."""
 
 import numpy as np
-import optax
-from jax import Array
 
-from drlalloc.learn.nes import Evolution
+from drlalloc.learn.nes import Evolution, Search
 from drlalloc.learn.seeds import key_for
-from drlalloc.policies.weights import named
 from drlalloc.sim.objectives import sign_of
+from drlalloc.sim.policy import Params
 from drlalloc.sim.simulation import Population
 from drlalloc.sim.streams import Stream
 from drlalloc.studies.placement.settings import NesSettings
+from drlalloc.studies.placement.training.steps import decaying
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trainee import Trainee, Validation
+from drlalloc.studies.placement.training.validated import ValidatedLearner
 
 
-class NesLearner:
+class NesLearner(ValidatedLearner[Search]):
     def __init__(self, task: TrainingTask) -> None:
         assert isinstance(task.settings, NesSettings)
-        self._task, self._settings, self._trainee = task, task.settings, Trainee(task)
+        self._settings = settings = task.settings
+        self._task, self._trainee = task, Trainee(task)
         self.evolution = Evolution(
             self._trainee.first_params("actor"),
             key_for(task.seed, "nes"),
-            self._settings.population,
-            self._settings.sigma,
-            optax.sgd(self._settings.learning_rate),
-            self._settings.literal,
+            settings.population,
+            settings.sigma,
+            decaying(settings.optimizer, settings.learning_rate, settings.decay_iterations),
+            settings.literal,
         )
         self._population = Population(self._trainee.player, self.evolution.unflatten)
-        self._validation = Validation(self._trainee, 0, self._settings.episode)
+        validation = Validation(self._trainee, 0, settings.episode, settings.validation_episodes)
+        super().__init__(validation, settings.validate_every, settings.keep, settings.decay_iterations)
 
-    def init(self) -> Any:
+    def start(self) -> Search:
         return self.evolution.init()
 
-    def episode(self, iteration: int) -> Stream:
-        return self._task.episode(self._trainee.random(iteration), self._settings.episode)
+    def episodes(self, iteration: int) -> list[Stream]:
+        random, settings = self._trainee.random(iteration), self._settings
+        return [self._task.episode(random, settings.episode) for _ in range(settings.episodes)]
 
     def fitness(self, candidates: np.ndarray, stream: Stream, iteration: int) -> np.ndarray:
         """Summed over the episode, as the paper's reward is. Only the literal update sees the scale."""
@@ -45,16 +46,19 @@ class NesLearner:
             self._population, candidates, trainee.simulation, stream, iteration
         )
 
-    def update(self, state: Any, iteration: int) -> tuple[Any, dict[str, float]]:
-        stream, objective = self.episode(iteration), self._task.objective
-        state, fitness = self.evolution.step(
-            state, iteration, lambda tried: self.fitness(tried, stream, iteration)
+    def improve(self, own: Search, iteration: int) -> tuple[Search, dict[str, float]]:
+        streams, objective = self.episodes(iteration), self._task.objective
+        own, fitness = self.evolution.step(
+            own,
+            iteration,
+            lambda tried: np.sum([self.fitness(tried, each, iteration) for each in streams], 0),
         )
+        jobs = sum(map(len, streams))
         stats = {
-            objective: sign_of(objective) * fitness.mean() / len(stream),
-            "decisions": (iteration + 1) * len(fitness) * len(stream),
+            objective: sign_of(objective) * fitness.mean() / jobs,
+            "decisions": (iteration + 1) * len(fitness) * jobs,
         }
-        return state, stats | self._validation.stats(iteration, lambda: self.evolution.mean(state))
+        return own, stats
 
-    def export(self, state: Any) -> dict[str, Array]:
-        return named(self.evolution.mean(state))
+    def weights(self, own: Search) -> Params:
+        return self.evolution.mean(own)

@@ -1,7 +1,5 @@
 """What the placement learners share: the policy in training, its first weights and its validation."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from drlalloc.learn.cores import map_on_cores
@@ -14,7 +12,6 @@ from drlalloc.sim.simulation import Population, Simulation
 from drlalloc.sim.streams import Stream
 from drlalloc.studies.placement.training.task import TrainingTask, episode_of
 
-_VALIDATE_EVERY = 10
 _VALIDATION_EPISODES = 14
 
 
@@ -50,12 +47,14 @@ class Trainee:
 class Validation:
     """Fixed episodes across the training loads, the same for every learner and seed."""
 
-    def __init__(self, trainee: Trainee, warmup: int, jobs: int, every: int = _VALIDATE_EVERY) -> None:
+    def __init__(
+        self, trainee: Trainee, warmup: int, jobs: int, episodes: int = _VALIDATION_EPISODES
+    ) -> None:
         task, scenario = trainee.task, trainee.task.validating
-        self._trainee, self._simulation, self._every = trainee, Simulation(scenario), every
+        self._trainee, self._simulation, self.objective = trainee, Simulation(scenario), task.objective
         self._streams = [
             episode_of(scenario, generator_for("validation episode", index), erlangs, warmup, jobs)
-            for index, erlangs in enumerate(np.linspace(*task.erlangs, _VALIDATION_EPISODES))
+            for index, erlangs in enumerate(np.linspace(*task.erlangs, episodes))
         ]
 
     def score(self, params: Params) -> float:
@@ -63,16 +62,8 @@ class Validation:
         task, simulation = self._trainee.task, self._simulation
 
         def measure(stream: Stream) -> float:
-            return float(
-                simulation.meter.each(task.objective, [simulation.run(self._trainee.player, params, stream)])[
-                    0
-                ]
-            )
+            schedule = simulation.run(self._trainee.player, params, stream)
+            return float(simulation.meter.each(task.objective, [schedule])[0])
 
         with explaining_nan(task.policy.name):
             return float(np.nan_to_num(map_on_cores(measure, self._streams)).mean())
-
-    def stats(self, iteration: int, params: Callable[[], Params]) -> dict[str, float]:
-        if iteration and (iteration + 1) % self._every:
-            return {}
-        return {f"validation_{self._trainee.task.objective}": self.score(params())}
