@@ -48,13 +48,19 @@ class _CannotFuseError(Exception):
 
 
 def fused_jit(
-    function: Callable[..., Any], wide_vectors: bool = False, donate_argnums: Sequence[int] = ()
+    function: Callable[..., Any],
+    wide_vectors: bool = False,
+    donate_argnums: Sequence[int] = (),
+    flat_reductions: bool = False,
 ) -> Callable[..., Any]:
     """`jax.jit` for positional array arguments, fused on a CPU, with a note where that is not possible.
 
     Matrix products have full precision. A donated argument lends its memory to the result and is gone.
+    `flat_reductions` lets a long integer minimum be one vector loop, where XLA would cut it into windows.
     """
     options = _OPTIONS | ({"xla_cpu_prefer_vector_width": 512} if wide_vectors else {})
+    if flat_reductions:
+        options |= {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
     compiled: dict[Hashable, Callable[..., Any]] = {}
     compiling = threading.Lock()
 

@@ -37,16 +37,19 @@ class TrunkReservation(Policy):
         return {"large": jnp.float32(0), "reserve": jnp.float32(0)}
 
     def score(self, params: dict[str, Array], memory: Memory, obs: Observation) -> Array:
-        return jnp.where(is_reserved(obs, params["large"], params["reserve"]), -jnp.inf, least_stranding(obs))
+        return jnp.where(
+            is_reserved(obs.demand, obs.free.T, obs.capacity.sum(axis=0), **params),
+            -jnp.inf,
+            least_stranding(obs),
+        )
 
 
-def is_reserved(obs: Observation, large: Array, reserve: Array) -> Array:
-    def applies() -> Array:
-        total = obs.capacity.sum(axis=0)
-        is_large = (obs.demand / total).max() >= large * (1 - SLACK)
-        return is_large & ((obs.free.sum(axis=0) / total).min() < reserve)
-
-    reserved: Array = lax.cond(reserve > 0, applies, lambda: jnp.bool_(False))
+def is_reserved(demand: Array, free: Array, total: Array, large: Array, reserve: Array) -> Array:
+    """`free` is [resources, dcs], and `total` the cluster's capacity."""
+    is_large = (demand / total).max() >= large * (1 - SLACK)
+    reserved: Array = lax.cond(
+        is_large & (reserve > 0), lambda: (free.sum(axis=1) / total).min() < reserve, lambda: jnp.bool_(False)
+    )
     return reserved
 
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from drlalloc.policies.base import Configured
 from drlalloc.policies.devices import ROUNDING, DeviceRequest, device_column, request_of
-from drlalloc.sim.fast.lanes import settle
+from drlalloc.sim.fast.arrays import apart
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.scenario import Scenario
 
@@ -88,31 +88,31 @@ def fall_in_fragmentation(typical: Typical, obs: Observation) -> Array:
     F is the free device capacity, less what the typical jobs could use of it on average.
     """
     assert obs.devices is not None
-    free, cpu = settle(obs.devices.T), cpu_column(obs.resources, obs.device_resource)
+    free, cpu = apart(obs.devices.T), cpu_column(obs.resources, obs.device_resource)
     amount = obs.demand[device_column(obs)]
-    amount, *request = settle(jnp.stack([amount, *request_of(amount)]))
+    amount, *request = apart(jnp.stack([amount, *request_of(amount)]))
     job = DeviceRequest(*request)
-    cpu_before = settle(
+    cpu_before = apart(
         jnp.zeros(len(obs.fits), jnp.float32) if cpu is None else obs.free[:, cpu] * (1 + ROUNDING)
     )
-    cpu_after = cpu_before if cpu is None else settle(cpu_before - obs.demand[cpu])
+    cpu_after = cpu_before if cpu is None else apart(cpu_before - obs.demand[cpu])
 
     def usable_lost(taken: Array) -> Array:
         """`taken` is the free share of the device, or of each device, that the job might take."""
-        left = settle(taken - job.share)
+        left = apart(taken - job.share)
 
         def add_job(total: Array, other: Typical) -> tuple[Array, None]:
             share, count = request_of(other.amount)
-            least, count, cpu, frequency = settle(
+            least, count, cpu, frequency = apart(
                 jnp.stack([share - ROUNDING, count, other.cpu, other.frequency])
             )
-            weight = settle(frequency * other.allowed)
-            devices = settle(
+            weight = apart(frequency * other.allowed)
+            devices = apart(
                 reduce(jnp.add, [jnp.where(row >= least, 1.0, 0.0).astype(jnp.float32) for row in free])
             )
-            usable = settle(reduce(jnp.add, [jnp.where(row >= least, row, 0) for row in free]))
-            before = settle(jnp.where(cpu_before >= cpu, jnp.where(devices >= count, weight * usable, 0), 0))
-            weight = settle(jnp.where(cpu_after >= cpu, weight, 0))
+            usable = apart(reduce(jnp.add, [jnp.where(row >= least, row, 0) for row in free]))
+            before = apart(jnp.where(cpu_before >= cpu, jnp.where(devices >= count, weight * usable, 0), 0))
+            weight = apart(jnp.where(cpu_after >= cpu, weight, 0))
             gone = jnp.where(left >= least, 0, jnp.where(taken >= least, job.count, 0))
             used = jnp.where(left >= least, amount, gone * taken)
             return total + before - jnp.where(devices - gone >= count, weight * (usable - used), 0), None

@@ -46,7 +46,7 @@ def tetris(obs: Observation) -> Array:
 
 
 def greedy_mrbi(obs: Observation) -> Array:
-    return balance_index(obs.share_after, obs.capacity > 0)
+    return balance_index(obs.share_after.T, obs.capacity.T > 0)
 
 
 def best_fit(obs: Observation) -> Array:

@@ -10,8 +10,7 @@ from jax import Array, lax
 from drlalloc.policies.heuristics import best_fit
 from drlalloc.policies.shape import Weights, shape_score, shape_weights
 from drlalloc.policies.survival import GROUPS, HORIZONS, Survival, age_bin, group_of
-from drlalloc.sim.fast.arrays import add_to_column, first, pick, put
-from drlalloc.sim.fast.lanes import settle
+from drlalloc.sim.fast.arrays import add_to_column, apart, first, pick, put
 from drlalloc.sim.observation import Departure, Observation
 from drlalloc.sim.policy import Params, Policy
 
@@ -64,10 +63,10 @@ class Lifetimes(Predicting):
     def score(self, params: Weights, memory: Tenants, obs: Observation) -> Array:
         assert obs.empty is not None
         model = self.model
-        stays = settle(pick(model.outlives, group_of(model, obs.demand, obs.labels))[0])
+        stays = apart(pick(model.outlives, group_of(model, obs.demand, obs.labels))[0])
         # Long horizons count for less than their length, as later jobs would have kept the DC on anyway.
         spans = model.spans * jnp.exp(params["horizons"])
-        spans = settle(spans / spans.sum())
+        spans = apart(spans / spans.sum())
         long = (spans * stays).sum()
         extension = reduce(jnp.add, [spans[at] * stays[at] * row for at, row in enumerate(memory.drained)])
         lasting = 1 - reduce(jnp.add, [spans[at] * row for at, row in enumerate(memory.drained)])
@@ -111,8 +110,8 @@ class Lifetimes(Predicting):
 
     def _drained(self, memory: Tenants, dc: Array, now: Array) -> Array:
         groups, ages = (
-            settle(pick(memory.group, dc)),
-            settle(age_bin(self.model, now - pick(memory.started, dc))),
+            apart(pick(memory.group, dc)),
+            apart(age_bin(self.model, now - pick(memory.started, dc))),
         )
         last = jnp.where(groups == _FREE, 0, jnp.arange(1, _SLOTS + 1, dtype=jnp.int32)).max()
 

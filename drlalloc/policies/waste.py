@@ -16,7 +16,7 @@ from jax import Array, lax
 from drlalloc.policies.devices import ROUNDING, device_column, request_of
 from drlalloc.policies.fgd import is_reserved
 from drlalloc.policies.shape import Weights, shape_score, shape_weights
-from drlalloc.sim.fast.lanes import settle
+from drlalloc.sim.fast.arrays import apart
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.policy import Policy
 
@@ -30,7 +30,8 @@ _GROUPS = (1, 2, 4, 8)  # of empty devices
 class Known(NamedTuple):
     """What the training mix and the cluster say, worked out once a run."""
 
-    largest: Array  # [resources]
+    largest: Array  # [resources] of one DC
+    total: Array  # [resources]
     main: Array  # [resources] 1 / a typical job's demand for the devices or the scarcest resource, else 0
     per_main: Array  # [resources] how much of the main resource one unit of each usually serves
     usual: Array  # [resources, sizes] equally likely
@@ -68,16 +69,20 @@ class Waste(Policy):
             contested = (work * held.sum() / (allowed @ held + ROUNDING)) @ allowed
         tables = jnp.zeros(()) if obs.devices is None else _tables(amounts, using)
         largest = obs.capacity.max(axis=0) + ROUNDING
-        return Known(largest, main, per_main, usual.T * (1 - ROUNDING), jnp.minimum(contested, 2), tables)
+        return Known(
+            largest, total, main, per_main, usual.T * (1 - ROUNDING), jnp.minimum(contested, 2), tables
+        )
 
     def score(self, params: Weights, memory: Known, obs: Observation) -> Array:
-        free = settle(obs.free.T)
+        free = apart(obs.free.T)
         rise = _waste(params, memory, free - obs.demand[:, None], obs) - _waste(params, memory, free, obs)
         price = params["contested"] * (0.1 + obs.demand @ memory.main) * memory.contested
         # The offset keeps the relative rule for ties meaningful around zero.
         score = 1 + shape_score(params, obs, memory.largest) - rise - price
-        score = jnp.where(is_reserved(obs, params["large"], params["reserve"]), -jnp.inf, score)
-        return score if obs.devices is None else (settle(score) - _device_rise(params, memory, obs)).T
+        score = jnp.where(
+            is_reserved(obs.demand, free, memory.total, params["large"], params["reserve"]), -jnp.inf, score
+        )
+        return score if obs.devices is None else (apart(score) - _device_rise(params, memory, obs)).T
 
 
 def waste_weights(obs: Observation, **values: float) -> Weights:
@@ -94,7 +99,7 @@ def waste_weights(obs: Observation, **values: float) -> Weights:
 
 def _waste(params: Weights, known: Known, free: Array, obs: Observation) -> Array:
     """[dcs] from free capacity [resources, dcs], in typical jobs or in devices."""
-    main = settle(reduce(jnp.add, [row * scale for row, scale in zip(free, known.main, strict=True)]))
+    main = apart(reduce(jnp.add, [row * scale for row, scale in zip(free, known.main, strict=True)]))
     terms = []
     for weights, shortage in zip(params["stranded"], _SHORTAGES, strict=True):
         for at, row in enumerate(free):
@@ -108,20 +113,21 @@ def _waste(params: Weights, known: Known, free: Array, obs: Observation) -> Arra
             for size in known.usual.T
         ]
         terms.append(params["misses"] / _USUAL_SIZES * main * reduce(jnp.add, misses))
-    return settle(reduce(jnp.add, terms))
+    return apart(reduce(jnp.add, terms))
 
 
 def _device_rise(params: Weights, known: Known, obs: Observation) -> Array:
     """[devices, dcs] the rise in waste on devices, were the job's share to go on that one."""
     assert obs.devices is not None
     mixture = jnp.concatenate([params["unusable"][None], params["leftover"][None], params["knots"]])
-    table, job = settle(mixture @ known.tables), request_of(obs.demand[device_column(obs)])
-    free = settle(obs.devices.T)
+    table, job = apart(mixture @ known.tables), request_of(obs.demand[device_column(obs)])
+    free = apart(obs.devices.T)
 
     def waste(shares: Array) -> Array:
-        return table.at[jnp.clip(_step(shares), 0, _STEPS)].get(mode="promise_in_bounds")
+        steps = apart(jnp.clip(_step(shares), 0, _STEPS).astype(jnp.uint32))
+        return apart(table.at[steps].get(mode="promise_in_bounds"))
 
-    empty = settle(reduce(jnp.add, [(row == 1).astype(jnp.float32) for row in free]))
+    empty = apart(reduce(jnp.add, [(row == 1).astype(jnp.float32) for row in free]))
 
     def groups(count: Array) -> Array:
         worth: Array = reduce(
@@ -129,7 +135,7 @@ def _device_rise(params: Weights, known: Known, obs: Observation) -> Array:
         )
         return worth
 
-    broken = settle(groups(empty) - groups(empty - job.count))
+    broken = apart(groups(empty) - groups(empty - job.count))
     is_share = (job.share > 0) & (job.share < 1)
     rise: Array = lax.cond(
         is_share,

@@ -161,7 +161,7 @@ def _next_in_retry(world: World, episode: Episode, at: Position, queue: Queue) -
         (jnp.asarray(NOBODY), order.changed),
     )
     found = job != NOBODY
-    jobs = when(found, lambda jobs: waiting.remove(shelves, jobs, job), order.waiting)
+    jobs = waiting.remove(shelves, order.waiting, job)
     # A job whose patience has run out stays on its shelf until a search finds it.
     expired = clock.before(clock.add(pick(table.arrival, job), table.patience), queue.now)
 

@@ -13,7 +13,7 @@ Reward = Callable[[Observation, Array, Observation], Array]
 
 def balance(obs: Observation, dc: Array, after: Observation) -> Array:
     """Eq. 4 of Wei et al. (2023)."""
-    return dc_reward(after.free_share, after.capacity > 0).sum(axis=-1)
+    return dc_reward(after.free_share.T, after.capacity.T > 0).sum(axis=-1)
 
 
 def accepted(obs: Observation, dc: Array, after: Observation) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from drlalloc.sim.fast.arrays import add_to_column, first, largest, pick, put
+from drlalloc.sim.fast.arrays import add_to_column, apart, first, largest, pick, put, when
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.world import COUNT_ROW, SHARE_ROW, Room, World
 
@@ -95,9 +95,16 @@ def score_of_dcs(world: World, room: Room, kind: Array, scores: Array) -> Array:
     if scores.ndim == 1:
         return scores
     assert room.devices is not None
-    usable = jnp.where(room.devices >= pick(world.needs, kind)[SHARE_ROW], scores.T, -jnp.inf)
-    best: Array = reduce(jnp.maximum, list(usable))
-    return best
+    usable = apart(jnp.where(room.devices >= pick(world.needs, kind)[SHARE_ROW], scores.T, -jnp.inf))
+    # Unlike `jnp.maximum`, this vectorises. It passes over NaN, which is never chosen.
+    return apart(
+        reduce(lambda best, row: jnp.where(row > best, row, best), list(usable), jnp.float32(-jnp.inf))
+    )
+
+
+def has_nan(world: World, room: Room, kind: Array, scores: Array, fits: Array) -> Array:
+    """Whether the score of some place where the job fits is NaN."""
+    return ((score_of_dcs(world, room, kind, jnp.isnan(scores).astype(jnp.float32)) > 0) & fits).any()
 
 
 def choose(world: World, room: Room, kind: Array, scores: Array, fits: Array) -> Choice:
@@ -124,15 +131,15 @@ def take(world: World, room: Room, kind: Array, choice: Choice) -> tuple[Room, A
     empty = free == world.device_units
     empty_before = (empty & (index < index[:, None])).sum(axis=1, dtype=jnp.int32)
     held = jnp.where(need[SHARE_ROW] > 0, index == tightest, empty & (empty_before < need[COUNT_ROW]))
-    return _change_devices(world, room, need, choice.dc, held, -1), _as_bits(held)
+    bits = _as_bits(held)
+    return _change_devices(world, room, need, choice.dc, bits, -1), bits
 
 
 def give_back(world: World, room: Room, kind: Array, dc: Array, bits: Array | None) -> Room:
     need = pick(world.needs, kind)
-    if room.devices is None or bits is None:
+    if bits is None:
         return Room(add_to_column(room.free, dc, need), None)
-    held = (bits[:, None] >> jnp.arange(_WORD, dtype=jnp.uint32)).ravel()[: len(room.devices)] & 1
-    return _change_devices(world, room, need, dc, held == 1, 1)
+    return _change_devices(world, room, need, dc, bits, 1)
 
 
 def no_devices_held(world: World, jobs: int) -> Array | None:
@@ -146,12 +153,17 @@ def _as_bits(held: Array) -> Array:
     return (words << jnp.arange(_WORD, dtype=jnp.uint32)).sum(axis=1, dtype=jnp.uint32)
 
 
-def _change_devices(world: World, room: Room, need: Array, dc: Array, held: Array, sign: int) -> Room:
+def _change_devices(world: World, room: Room, need: Array, dc: Array, bits: Array, sign: int) -> Room:
     assert room.devices is not None
-    at, need = jnp.maximum(dc, 0), jnp.where(dc < 0, 0, need)
+    held = (bits[:, None] >> jnp.arange(_WORD, dtype=jnp.uint32)).ravel()[: len(room.devices)] & 1
     each = jnp.where(need[COUNT_ROW] > 0, world.device_units, need[SHARE_ROW])
-    devices = put(room.devices, at, pick(room.devices, at, 1) + sign * each * held, 1)
-    free = pick(devices, at, 1)
-    summary = jnp.stack([free.max(), (free == world.device_units).sum(dtype=jnp.int32)])
-    column = jnp.concatenate([(pick(room.free, at, 1) + sign * need)[:SHARE_ROW], summary])
-    return Room(put(room.free, at, column, 1), devices)
+    devices = when(
+        dc >= 0, lambda free: add_to_column(free, dc, sign * each * held.astype(jnp.int32)), room.devices
+    )
+
+    def summarise(free: Array) -> Array:
+        left = pick(devices, dc, 1)
+        summary = jnp.stack([left.max(), (left == world.device_units).sum(dtype=jnp.int32)])
+        return put(free, dc, jnp.concatenate([(pick(free, dc, 1) + sign * need)[:SHARE_ROW], summary]), 1)
+
+    return Room(when(dc >= 0, summarise, room.free), devices)

@@ -61,9 +61,9 @@ def pop(running: Running) -> Running:
         return entries, last, child, *earlier_child(entries, child)
 
     root = jnp.int32(1)
-    entries, last, hole, _, _ = lax.while_loop(
+    entries, _, hole, _, _ = lax.while_loop(
         lambda carry: (carry[3] <= count) & clock.before(carry[4], carry[1]),
         sink,
         (running.entries, pick(running.entries, running.count), root, *earlier_child(running.entries, root)),
     )
-    return Running(put(entries, hole, last), count)
+    return Running(put(entries, hole, pick(entries, running.count)), count)

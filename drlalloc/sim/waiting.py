@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from drlalloc.sim.fast.arrays import first, pick, put
+from drlalloc.sim.fast.arrays import first, pick, put, when
 from drlalloc.sim.world import World
 
 NOBODY = np.int32(2**31 - 1)
@@ -68,19 +68,27 @@ def nobody_waiting(shelves: Shelves) -> Waiting:
 
 
 def add(shelves: Shelves, waiting: Waiting, job: Array) -> Waiting:
-    shelf, jobs = _set(shelves, waiting, job, job)
+    shelf, place = _place_of(shelves, job)
+    jobs = _set(waiting.jobs, shelf, place, job)
     return Waiting(jobs, put(waiting.oldest, shelf, jnp.minimum(pick(waiting.oldest, shelf), job)))
 
 
 def remove(shelves: Shelves, waiting: Waiting, job: Array) -> Waiting:
-    shelf, jobs = _set(shelves, waiting, job, jnp.asarray(NOBODY))
-    return Waiting(jobs, put(waiting.oldest, shelf, pick(jobs, shelf).min()))
+    """NOBODY removes none. The two steps are apart so that each works in place."""
+    shelf, place = _place_of(shelves, job)
+    jobs = when(job != NOBODY, lambda jobs: _set(jobs, shelf, place, jnp.asarray(NOBODY)), waiting.jobs)
+    return Waiting(
+        jobs, when(job != NOBODY, lambda old: put(old, shelf, pick(jobs, shelf).min()), waiting.oldest)
+    )
 
 
-def _set(shelves: Shelves, waiting: Waiting, job: Array, value: Array) -> tuple[Array, Array]:
-    slot, width = pick(shelves.slot, job), waiting.jobs.shape[1]
-    shelf, place = slot >> (width.bit_length() - 1), slot & (width - 1)
-    return shelf, lax.dynamic_update_slice(waiting.jobs, value.reshape(1, 1), (shelf, place))
+def _place_of(shelves: Shelves, job: Array) -> tuple[Array, Array]:
+    slot, width = pick(shelves.slot, job), shelves.needs.shape[2]
+    return slot >> (width.bit_length() - 1), slot & (width - 1)
+
+
+def _set(jobs: Array, shelf: Array, place: Array, value: Array) -> Array:
+    return lax.dynamic_update_slice(jobs, value.reshape(1, 1), (shelf, place), allow_negative_indices=False)
 
 
 def oldest_that_fits(world: World, shelves: Shelves, waiting: Waiting, free: Array, dc: Array) -> Array:

@@ -109,7 +109,7 @@ def test_the_worked_balance_figures():
     assert balance.balance_index(free, present) == pytest.approx(6 / 7)
     assert balance.minimum_utilization(free, present) == pytest.approx(0.2)
     assert balance.balance_index(0 * free, present) == 0
-    assert balance.dc_reward(jnp.ones((15, 3)), present).sum() == pytest.approx(30)
+    assert balance.dc_reward(jnp.ones((3, 15)), present).sum() == pytest.approx(30)
 
 
 def test_weighted_blocking_counts_duration_and_size(tmp_path):

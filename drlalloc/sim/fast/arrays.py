@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 Carry = TypeVar("Carry")
-
-# Up to here, rewriting every DC in one vector operation beats indexing one of them.
-_FEW_COLUMNS = 32
 
 
 def pick(array: Array, index: Array, axis: int = 0) -> Array:
@@ -27,8 +25,6 @@ def put(array: Array, index: Array, value: Array, axis: int = 0) -> Array:
 
 def add_to_column(array: Array, column: Array, change: Array) -> Array:
     """Column -1 matches none."""
-    if array.shape[1] <= _FEW_COLUMNS:
-        return array + jnp.where(jnp.arange(array.shape[1]) == column, change[:, None], 0)
     at = jnp.maximum(column, 0)
     return put(array, at, pick(array, at, 1) + jnp.where(column < 0, 0, change), 1)
 
@@ -38,6 +34,17 @@ def when(condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Ca
     return lax.while_loop(
         lambda state: state[0], lambda state: (jnp.bool_(False), change(state[1])), (condition, carry)
     )[1]
+
+
+def apart(values: Carry) -> Carry:
+    """`values`, computed once and before whatever follows.
+
+    XLA would otherwise fold them into each use, and copy any table that changes in between. It moves
+    nothing across a loop, and cannot tell that this one never runs.
+    """
+    return when(
+        lax.optimization_barrier(jnp.bool_(False)), lambda kept: jax.tree.map(jnp.negative, kept), values
+    )
 
 
 def first(marked: Array) -> Array:

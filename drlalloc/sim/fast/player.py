@@ -33,7 +33,9 @@ class Player:
 
     def __init__(self, policy: Policy, checked: bool = False) -> None:
         self.policy, self._checked = policy, checked
-        self.play: Callable[[World, Params, Episode], Played] = fused_jit(self._play, wide_vectors=True)
+        self.play: Callable[[World, Params, Episode], Played] = fused_jit(
+            self._play, wide_vectors=True, flat_reductions=True
+        )
         self._play_runs = exact_jit(jax.vmap(self._play_in_step, (None, None, 0, None)))
 
     def play_side_by_side(self, world: World, params: Params, episodes: Sequence[Episode]) -> Played:
@@ -55,19 +57,26 @@ class Player:
             played: Played = jax.vmap(play_one)(candidates) if side_by_side else lax.map(play_one, candidates)
             return played
 
-        return exact_jit(play_all) if side_by_side else fused_jit(play_all, wide_vectors=True)
+        return (
+            exact_jit(play_all)
+            if side_by_side
+            else fused_jit(play_all, wide_vectors=True, flat_reductions=True)
+        )
 
-    def choose(
-        self, world: World, episode: Episode, params: Params, at: Position, obs: Observation
+    def _choose(
+        self, world: World, episode: Episode, params: Params, at: Position, observe: Callable[[], Observation]
     ) -> tuple[Choice, Array]:
         """The policy's choice, and whether it gave NaN. `params` have been laid out."""
-        kind = pick(episode.kind, at.job)
+        # Observing again inside the branch spares copying the large tables of devices into it.
+        kind, obs = pick(episode.kind, at.job), observe()
 
         def ask() -> tuple[Choice, Array]:
-            scores = self.policy.score(params, at.memory, obs).astype(jnp.float32)
+            scores = self.policy.score(params, at.memory, observe() if world.device_resource else obs).astype(
+                jnp.float32
+            )
             gave_nan = jnp.bool_(False)
             if self._checked:
-                gave_nan = (jnp.isnan(rules.score_of_dcs(world, at.room, kind, scores)) & obs.fits).any()
+                gave_nan = rules.has_nan(world, at.room, kind, scores, obs.fits)
             return rules.choose(world, at.room, kind, scores, obs.fits), gave_nan
 
         traced, (asked, _) = jax.make_jaxpr(ask, return_shape=True)()
@@ -83,12 +92,15 @@ class Player:
     def _turn(
         self, world: World, params: Params, episode: Episode, progress: Progress, gave_nan: Array
     ) -> tuple[Progress, Array]:
-        obs = look(world, episode, progress.position)
-        if self.policy._is_told_durations:
-            obs = replace(obs, labels={"duration": pick(episode.duration, progress.position.job)})
-        choice, is_nan = self.choose(world, episode, params, progress.position, obs)
+        def observe() -> Observation:
+            obs = look(world, episode, progress.position)
+            if self.policy._is_told_durations:
+                return replace(obs, labels={"duration": pick(episode.duration, progress.position.job)})
+            return obs
+
+        choice, is_nan = self._choose(world, episode, params, progress.position, observe)
         is_nan &= ~stepping.is_over(episode, progress)
-        progress = stepping.decide(world, episode, self.policy, progress, obs, choice)
+        progress = stepping.decide(world, episode, self.policy, progress, observe(), choice)
         return stepping.advance(world, episode, self.policy, progress), gave_nan | is_nan
 
     def _play(self, world: World, params: Params, episode: Episode) -> Played:

@@ -6,11 +6,10 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 
 # Above this many values for each DC, scoring costs more than a mispredicted branch around it.
 _COSTLY = 150
-_MANY_DCS = 64
 
 
 def is_costly(program: ClosedJaxpr, dcs: int) -> bool:
-    return dcs > _MANY_DCS or _values(program.jaxpr) > _COSTLY * dcs
+    return _values(program.jaxpr) > _COSTLY * dcs
 
 
 def _values(jaxpr: Jaxpr) -> int:

@@ -32,7 +32,7 @@ def reward_for(objective: str, scenario: Scenario) -> Reward:
 
 
 def _level(measure: Callable[[Array, Array], Array], over_dcs: Callable[[Array], Array]) -> Reward:
-    return lambda obs, dc, after: over_dcs(measure(after.free_share, after.capacity > 0))
+    return lambda obs, dc, after: over_dcs(measure(after.free_share.T, after.capacity.T > 0))
 
 
 def _in_use(columns: list[int]) -> Reward:
