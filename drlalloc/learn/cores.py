@@ -24,9 +24,13 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc"
+
+
 def configure_backend() -> None:
     """Call before JAX is imported. The user's own environment variables win."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc" / "jax"
+    folder = cache_folder() / "jax"
     defaults = {
         # Hand-offs between threads cost more than they save in small steps, and reorder float sums.
         "PJRT_NPROC": "1",

@@ -17,6 +17,7 @@ from drlalloc.sim.rewards import REWARDS, Reward
 from drlalloc.sim.simulation import Simulation
 from drlalloc.sim.streams import Stream, replay
 from drlalloc.studies.placement.cases import plan_cases
+from drlalloc.studies.placement.public import with_public_trace
 from drlalloc.studies.placement.settings import TRAINING_SETTINGS, PlacementSettings
 
 _EPISODE_JOBS = 1000
@@ -31,6 +32,7 @@ class Episodes:
         (settings,) = load_experiment(None, [], {**defaults, **given}).parts.values()
         assert isinstance(settings, PlacementSettings)
         settings.note_unused("runs", "policies", "baseline", *TRAINING_SETTINGS, when="in an environment")
+        settings = with_public_trace(settings, traces)
         loads = settings.load or ()
         _, (case,) = plan_cases(
             settings.model_copy(update={"load": (max(loads),)}) if loads else settings,

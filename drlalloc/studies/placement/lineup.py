@@ -149,11 +149,13 @@ def _trainings(
     settings: PlacementSettings, workload: Workload, policy: str | UserCode
 ) -> list[tuple[str, Training]]:
     """One for each combination of the learner's listed settings, with the ending of its label."""
-    (cluster,) = build_clusters(settings, [settings.train_dcs])
     algo = CATALOGUE[policy].algo if isinstance(policy, str) else settings.algo
     assert algo is not None
+    # The released learners train apart from the test's scenario; auto trains on that very scenario.
+    dcs, loads = (settings.dcs or [None], settings.load) if algo == "auto" else ([None], None)
+    (cluster,) = build_clusters(settings, [settings.train_dcs or dcs[0]])
     return [
-        (suffix, Training(variant, workload, cluster, policy, algo, settings.train_load))
+        (suffix, Training(variant, workload, cluster, policy, algo, settings.train_load or loads))
         for suffix, variant in settings.variants(algo)
     ]
 

@@ -40,6 +40,15 @@ PAPER_NES = {
     "episodes": 1,
     "keep": "last",
 }
+_POD_LISTS = ("default", "cpu250", "gpushare100", "gpuspec33", "multigpu50")
+PUBLIC_TRACES = {
+    **{f"alibaba2023:{pods}": f"GPU pods of Weng et al. (2023), the list {pods}" for pods in _POD_LISTS},
+    **{
+        f"azure2017:{period}": f"Azure VMs (Cortez et al. 2017), the period {period}"
+        for period in ("dev", "test")
+    },
+    "google2011:replay": "seven hours of the Google trace in time order, with raw requests",
+}
 LEARNERS = ("nes", "a2c", "headroom", "auto")  # each has a section of settings
 TRAINING_SETTINGS = (
     "algo",

@@ -11,7 +11,8 @@ from drlalloc.studies.placement.cases import Case, plan_cases
 from drlalloc.studies.placement.cells import BOUND, EVALUATE, TIMING, Evaluation
 from drlalloc.studies.placement.format1 import FORMAT1
 from drlalloc.studies.placement.lineup import Candidate, line_up, with_labels_of_policies
-from drlalloc.studies.placement.settings import WORKLOADS, PlacementSettings
+from drlalloc.studies.placement.public import with_public_trace
+from drlalloc.studies.placement.settings import PUBLIC_TRACES, WORKLOADS, PlacementSettings
 from drlalloc.studies.placement.training.auto_task import Outcome
 from drlalloc.studies.placement.training.fits import requested_fit
 from drlalloc.studies.placement.workloads import Workload
@@ -26,19 +27,19 @@ class Placement(Study[PlacementSettings]):
     name = "placement"
     summary = "Online placement of jobs on data centers (Wei et al. 2023)"
     policies: ClassVar[dict[str, str]] = POLICIES
-    workloads: ClassVar[dict[str, str]] = WORKLOADS
+    workloads: ClassVar[dict[str, str]] = WORKLOADS | PUBLIC_TRACES
     settings = PlacementSettings
     format1 = FORMAT1
 
     def training(self, settings: PlacementSettings, context: Context) -> Fit:
-        return requested_fit(settings, context)
+        return requested_fit(with_public_trace(settings, context.traces), context)
 
     def plan(self, settings: PlacementSettings, context: Context) -> Plan:
         if settings.policy is not None and "policy" in settings.model_fields_set and not settings.policies:
             raise InputError("`policy` names what `train` trains. Did you mean 'policies'?")
         if context.command == "evaluate":
             settings.note_unused("target_blocking", "claims", when="in `evaluate`, which writes no report")
-        settings = with_labels_of_policies(settings)
+        settings = with_labels_of_policies(with_public_trace(settings, context.traces))
         workload, cases = plan_cases(settings, context)
         candidates = line_up(settings, context, workload, cases)
         cells = []

@@ -16,7 +16,13 @@ from drlalloc.messages import InputError, note, suggestion
 from drlalloc.sim.cluster import Cluster
 from drlalloc.sim.resample import burstiness
 from drlalloc.sim.source import SizeMix, Source
-from drlalloc.studies.placement.settings import PAPER_CAPACITY, WORKLOADS, GoogleSettings, PlacementSettings
+from drlalloc.studies.placement.settings import (
+    PAPER_CAPACITY,
+    PUBLIC_TRACES,
+    WORKLOADS,
+    GoogleSettings,
+    PlacementSettings,
+)
 from drlalloc.traces import google
 from drlalloc.traces.jobs import Jobs, concatenate, read_jobs
 
@@ -83,7 +89,7 @@ def load_workload(settings: PlacementSettings, cluster: Cluster, context: Contex
     if settings.has_job_file:
         if not Path(name).exists():
             raise InputError(
-                f"--workload {name} is neither a file nor built in. {suggestion(name, WORKLOADS)}"
+                f"--workload {name} is neither a file nor built in. {suggestion(name, WORKLOADS | PUBLIC_TRACES)}"
             )
         jobs = read_jobs(Path(name), resources, tuple(dict.fromkeys(settings.match + settings.labels)))
         for column in jobs.text_columns:
