@@ -5,10 +5,12 @@ import sys
 
 from drlalloc.learn.cores import configure_backend, run_jax_inline
 
+ALL = ("sweeps", "training", "environments", "queues", "fleets", "reader", "scaling", "commands", "versions")
+
 if __name__ == "__main__":
     configure_backend()
     run_jax_inline()
-    for name in sys.argv[1:] or ("sweeps", "training", "scaling", "commands"):
+    for name in sys.argv[1:] or ALL:
         benchmark = importlib.import_module(f"benchmarks.{name}")
         print(benchmark.__doc__, flush=True)
         benchmark.run()

@@ -8,9 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
+from benchmarks.fleets import write_synthetic_files
 from benchmarks.measure import REPEATS, show
 
 # A child's peak memory starts from its parent's, so a small process stands between us and the command.
@@ -28,19 +26,6 @@ def _cost(folder: str, line: str) -> tuple[float, float]:
     return time.perf_counter() - began, int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def _write_synthetic_files(folder: Path) -> None:
-    random, count = np.random.default_rng(0), 1_000_000
-    shapes = {"cpu": 4, "memory": 16, "disk": 2, "gpu": 0.5}
-    cluster = {name: (mean * random.integers(8, 32, 100)) for name, mean in shapes.items()}
-    pd.DataFrame(cluster).to_csv(folder / "cluster.csv", index=False)
-    times = {"arrival": random.exponential(size=count).cumsum(), "duration": random.exponential(1700, count)}
-    jobs = pd.DataFrame(
-        times | {name: random.exponential(mean, count) for name, mean in shapes.items()}
-    ).round(2)
-    for size in (count // 10, count):
-        jobs[:size].to_csv(folder / f"{size}.csv", index=False)
-
-
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for line in ("--help", "evaluate --policy tetris"):
@@ -49,11 +34,6 @@ def run() -> None:
         for loads in (10, 100):
             line = f"sweep --policy tetris --load 101:{100 + loads} --runs 5 --workers 1 --out {loads}"
             show(f"a sweep of {loads} cells", f"{_cost(folder, line)[1]:.0f} MB")
-        _write_synthetic_files(Path(folder))
-        for jobs, policy in ((100_000, "tetris"), (1_000_000, "tetris"), (1_000_000, "fgd")):
-            elapsed, peak = _cost(
-                folder, f"evaluate --workload {jobs}.csv --cluster cluster.csv --policy {policy}"
-            )
-            show(
-                f"replay of {jobs:,} jobs, 100 DCs, 4 resources, {policy}", f"{elapsed:.1f} s, {peak:.0f} MB"
-            )
+        write_synthetic_files(Path(folder))
+        elapsed, peak = _cost(folder, "evaluate --workload jobs.csv --cluster cluster.csv --policy tetris")
+        show("replay of a million jobs, 100 DCs, 4 resources, tetris", f"{elapsed:.1f} s, {peak:.0f} MB")

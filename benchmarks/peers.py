@@ -106,3 +106,58 @@ def _scores(
         values = values @ kernel + bias
         values = np.maximum(values, np.exp(np.minimum(values, 0)) - 1)
     return np.asarray(values @ layers[-1][0] + layers[-1][1]).reshape(len(free), -1)
+
+
+def numpy_queue(
+    cpu: np.ndarray, gpus: np.ndarray, arrival: list[int], duration: list[int], need: np.ndarray
+) -> tuple[list[int], list[int]]:
+    """First fit with devices and `retry`. `gpus` is [dcs, devices] and `need` [jobs, 2], in hundredths.
+
+    After a departure, only the DCs that changed are checked, against all waiting jobs at once.
+    """
+    cpu, gpus = cpu.copy(), gpus.copy()
+    most, empty = gpus.max(axis=1), (gpus == 100).sum(axis=1)
+    wants = np.column_stack([need[:, 0], need[:, 1] * (need[:, 1] < 100), need[:, 1] // 100])
+    placed, start, waiting = [-1] * len(arrival), list(arrival), np.zeros(0, int)
+    running: list[tuple[int, int, np.ndarray]] = []
+
+    def change(job: int, held: np.ndarray, sign: int) -> None:
+        dc, free = placed[job], gpus[placed[job]]
+        cpu[dc] += sign * wants[job, 0]
+        if len(held):
+            free[held] += sign * (wants[job, 1] or 100)
+            most[dc], empty[dc] = free.max(), (free == 100).sum()
+
+    def offer(job: int, now: int) -> bool:
+        cores, share, count = wants[job].tolist()
+        fits = (cpu >= cores) & (most >= share) & (empty >= count)
+        if not fits[dc := int(fits.argmax())]:
+            return False
+        free = gpus[dc]
+        held = (
+            np.where(free >= share, free, 101).argmin()[None]
+            if share
+            else np.flatnonzero(free == 100)[:count]
+        )
+        placed[job], start[job] = dc, now
+        change(job, held, -1)
+        heapq.heappush(running, (now + duration[job], job, held))
+        return True
+
+    for job, due in enumerate([*arrival, 2**63]):
+        while running and (now := running[0][0]) <= due:
+            changed = []
+            while running and running[0][0] == now:
+                _, leaver, held = heapq.heappop(running)
+                change(leaver, held, 1)
+                changed.append(placed[leaver])
+            while len(waiting):
+                room = np.array([cpu[changed], most[changed], empty[changed]]).T
+                fits = (wants[waiting][:, None] <= room).all(axis=2).any(axis=1)
+                if not fits[at := int(fits.argmax())]:
+                    break
+                offer(int(waiting[at]), now)
+                waiting = np.delete(waiting, at)
+        if job < len(arrival) and not offer(job, due):
+            waiting = np.append(waiting, job)
+    return placed, start

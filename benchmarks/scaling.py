@@ -13,7 +13,7 @@ def run() -> None:
     def work(jobs: int, dcs: int) -> Any:
         settings = {"policies": "tetris", "runs": 2, "warmup": 0, "jobs": jobs, "dcs": dcs, "load": 7 * dcs}
         cell = STUDY.plan(PlacementSettings.model_validate(settings), SWEEP).cells[0]
-        return partial(run_cell, cell.function, cell.args, {}, 1)
+        return partial(run_cell, cell.function, cell.args, {}, 1, range(2))
 
     for name, small, large in (
         ("10,000 to 100,000 jobs", work(10_000, 15), work(100_000, 15)),

@@ -2,16 +2,13 @@
 
 from functools import partial
 
-from drlalloc.studies.placement.policies.build import heuristic
-
 from benchmarks import peers
-from benchmarks.measure import SWEEP, medians, seconds, show
+from benchmarks.measure import SWEEP, medians, seconds, show, simpy_cases
 from drlalloc.experiment.executors import Compute, Workers, open_workers
 from drlalloc.experiment.identity import Digests
 from drlalloc.experiment.runner import run_cells
 from drlalloc.experiment.store import Store
 from drlalloc.learn.cores import available_cores
-from drlalloc.studies.placement.evaluation import Bench
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 
@@ -19,8 +16,7 @@ from drlalloc.studies.placement.study import STUDY
 def run() -> None:
     plan = STUDY.plan(PlacementSettings(policies=("first-fit", "tetris")), SWEEP)
     cells = [cell for cell in plan.cells if "policy" in cell.keys]
-    scenarios = [cell.args[1] for cell in cells]
-    decisions = sum(one.runs * (one.warmup + one.jobs) for one in scenarios)
+    decisions = sum((cell.runs or 1) * len(cell.args.scenario.stream(0)) for cell in cells)
 
     def sweep(workers: Workers) -> None:
         run_cells(cells, lambda fit: NotImplemented, workers, Store(), Digests())
@@ -30,18 +26,7 @@ def run() -> None:
         first_pass = seconds(partial(sweep, many))
         sweep(one)
 
-        # The peers get the first run of each load, ready made, and measure nothing.
-        cases = []
-        for scenario in scenarios[::2]:
-            bench = Bench(scenario)
-            stream = bench.stream(0)
-            columns = (stream.arrival, stream.duration, *scenario.source.sizes[stream.kind].T)
-            case = scenario.cluster.capacity.tolist(), list(zip(*(c.tolist() for c in columns), strict=True))
-            ours = bench.run(heuristic("first-fit"), {}, stream).placed.tolist()
-            if not ours == peers.simpy_first_fit(*case) == peers.heapq_first_fit(*case):
-                raise SystemExit("The simulators place jobs differently.")
-            cases.append(case)
-
+        cases = simpy_cases([cell.args.scenario for cell in cells[::2]])
         times = medians(
             {
                 "SimPy": lambda: [peers.simpy_first_fit(*case) for case in cases],

@@ -5,16 +5,16 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-from drlalloc.studies.placement.events import order_events
 
 from benchmarks import peers
 from benchmarks.measure import SWEEP, medians, seconds, show
 from drlalloc.learn.cores import THREADS, available_cores
-from drlalloc.studies.placement.settings import PlacementSettings
+from drlalloc.sim.events import order_events
+from drlalloc.studies.placement.settings import NesSettings, PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 from drlalloc.studies.placement.training.nes import NesLearner
 
-# Generations 1 to 8 have no validation episodes.
+_AS_IN_THE_PAPER = NesSettings(population=50, episode=1000, episodes=1)
 _GENERATIONS = range(1, 9)
 
 
@@ -24,30 +24,30 @@ def run() -> None:
 
 
 def compare(network: Literal["shared", "dense"]) -> None:
-    task = STUDY.training(PlacementSettings(network=network), SWEEP).args
+    task = STUDY.training(PlacementSettings(network=network, nes=_AS_IN_THE_PAPER), SWEEP).args
     learner = NesLearner(task)
-    state = learner.init()
+    state = learner.start()
 
     def ours(threads: int) -> None:
         THREADS.set(threads)
         for generation in _GENERATIONS:
-            jax.block_until_ready(learner.update(state, generation))
+            jax.block_until_ready(learner.improve(state, generation))
 
     compiling = seconds(partial(ours, 1))
     cases: list[tuple[Any, ...]] = []
     for generation in _GENERATIONS:
-        stream = learner.episode(generation)
+        stream = learner.episodes(generation)[0]
 
         def check(candidates: np.ndarray, stream: Any = stream) -> np.ndarray:
             params = jax.vmap(learner.evolution.unflatten)(jax.device_put(candidates))
             layers = [
                 (np.array(p["kernel"]), np.array(p["bias"])[:, None]) for _, p in sorted(params.items())
             ]
-            capacity, demand = task.cluster.capacity, task.train.sizes[stream.kind]
+            capacity, demand = task.scenario.cluster.capacity, task.scenario.source.sizes[stream.kind]
             cases.append(
                 (layers, capacity.astype(np.float32), demand.astype(np.float32), order_events(stream).code)
             )
-            fitness = learner.summed_reward(candidates, stream)
+            fitness = learner.fitness(candidates, stream, 0)
             # A near tie between two scores can send a candidate down another path.
             if np.isclose(fitness, peers.numpy_fitness(network, *cases[-1]), rtol=1e-4).mean() < 0.8:
                 raise SystemExit("NumPy and drlalloc disagree on the fitness.")

@@ -72,16 +72,18 @@ def fused_jit(
             outputs = jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves(values))
             return jax.tree.unflatten(structure, outputs)
 
-        def marked(*values: Any) -> tuple[Any, Array]:
+        def marked(consts: Sequence[Array], *values: Any) -> tuple[Any, Array]:
             lent = _lent([values[at] for at in donate_argnums], shapes)
-            outputs, witness = _small_call(jaxpr, traced.consts, jax.tree.leaves(values), lent)
+            outputs, witness = _small_call(jaxpr, consts, jax.tree.leaves(values), lent)
             return jax.tree.unflatten(structure, outputs), witness
 
         if jax.default_backend() == "cpu":
             try:
-                jitted = jax.jit(marked, donate_argnums=donate_argnums, compiler_options=options)
-                executable = _compile_whole(jitted.lower(*args))
-                return lambda *values: executable(*values)[0]
+                # As arguments. XLA would move a constant into the call, and then abort on the unused input.
+                consts, donated = jax.device_put(traced.consts), [at + 1 for at in donate_argnums]
+                jitted = jax.jit(marked, donate_argnums=donated, compiler_options=options)
+                executable = _compile_whole(jitted.lower(consts, *args))
+                return lambda *values: executable(consts, *values)[0]
             except _CannotFuseError as reason:
                 note(
                     f"A simulation loop runs unfused, because {reason}. "

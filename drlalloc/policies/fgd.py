@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from drlalloc.policies.base import Configured
 from drlalloc.policies.fgd_devices import DeviceFgd
-from drlalloc.policies.heuristics import SLACK, best_fit
+from drlalloc.policies.fgd_lazy import LazyFgd
+from drlalloc.policies.heuristics import SLACK
+from drlalloc.policies.stranding import least_stranding
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.policy import Memory, Params, Policy
 from drlalloc.sim.scenario import Scenario
+
+_FEW_DCS, _FEW_SIZES = 40, 40
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,14 @@ class Fgd(Configured):
 
     @classmethod
     def suited_to(cls, scenario: Scenario, info: Mapping[str, object]) -> Policy:
-        return DeviceFgd() if scenario.cluster.devices else cls()
+        cluster, mix = scenario.cluster, scenario.mix
+        if cluster.devices:
+            return DeviceFgd()
+        return (
+            LazyFgd()
+            if cluster.dcs > _FEW_DCS and len(mix.sizes) > _FEW_SIZES and mix.accepts is None
+            else cls()
+        )
 
     def score(self, params: Params, memory: Memory, obs: Observation) -> Array:
         return least_stranding(obs)
@@ -51,24 +61,3 @@ def is_reserved(demand: Array, free: Array, total: Array, large: Array, reserve:
         is_large & (reserve > 0), lambda: (free.sum(axis=1) / total).min() < reserve, lambda: jnp.bool_(False)
     )
     return reserved
-
-
-def least_stranding(obs: Observation) -> Array:
-    # The scarcest resource is the one that the usual jobs would exhaust first.
-    scarcest = jnp.arange(len(obs.resources)) == jnp.argmax(
-        obs.frequencies @ obs.sizes / obs.capacity.sum(axis=0)
-    )
-    sizes = obs.sizes.T * (1 - SLACK)
-
-    def stranded(shares: Array) -> Array:
-        free = (shares * obs.capacity).T
-        misses = reduce(
-            jnp.logical_or, [size[:, None] > room for size, room in zip(sizes, free, strict=True)]
-        )
-        if obs.sizes_allowed is not None:
-            misses |= ~obs.sizes_allowed
-        chance: Array = obs.frequencies @ misses.astype(jnp.float32)
-        return (shares * scarcest).sum(axis=1) * chance
-
-    rise = jnp.where(obs.fits, stranded(obs.share_after) - stranded(obs.free_share), jnp.inf)
-    return jnp.where(rise <= rise.min() + SLACK, best_fit(obs), -jnp.inf)

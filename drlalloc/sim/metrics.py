@@ -82,8 +82,13 @@ class Meter:
         }
 
     def each(self, metric: str, schedules: Sequence[Schedule]) -> np.ndarray:
-        """One metric of several schedules of one stream. NaN where no job counts towards it."""
+        """An objective for several schedules of one stream. NaN where no job counts towards it."""
         one = schedules[0]
+        if metric == "machines_on":
+            # Losing work must not pay, so each percent of it costs a percent of the whole fleet.
+            lost = np.nan_to_num([self.blocking(each)["blocking_weighted"] for each in schedules])
+            on = [self.machines(each, floor=False)[metric] for each in schedules]
+            return np.asarray(on + lost * self._scenario.cluster.dcs)
         if metric in (*LEVELS, "mrbi_min") and one.start is None:
             placed, events = np.stack([each.placed for each in schedules]), one.as_run.events
             assert events is not None
@@ -92,7 +97,7 @@ class Meter:
         return np.array([group(schedule).get(metric, np.nan) for schedule in schedules])
 
     def _group_of(self, metric: str) -> Callable[[Schedule], Values]:
-        groups = {"blocking": self.blocking, "utilization": self.utilization, "machines_on": self.machines}
+        groups = {"blocking": self.blocking, "utilization": self.utilization}
         for prefix, group in (
             groups | {"allocated": self.allocated} | dict.fromkeys(WAITS, self.waits)
         ).items():
@@ -154,7 +159,7 @@ class Meter:
             "wait_p95": float(np.quantile(waits, 0.95)),
         }
 
-    def machines(self, schedule: Schedule) -> Values:
+    def machines(self, schedule: Schedule, floor: bool = True) -> Values:
         run = schedule.as_run
         assert run.events is not None
         job, step = run.events.code >> 1, 1 - 2 * (run.events.code & 1)
@@ -170,14 +175,17 @@ class Meter:
         running = np.cumsum(step[order]) - (np.cumsum(totals) - totals)[dc[order]]
         switched = (running > 0).astype(float) - (running - step[order] > 0)
 
+        on = {"machines_on": float(switched @ after[order])}
+        if not floor:
+            return on
+
         fewest = (np.cumsum(step) > 0).astype(np.int64)
         kind, resources = run.stream.kind[job], len(self._world.resources)
         for needs, capacity in zip(self._world.needs.T[:resources], self._world.empty.free, strict=False):
             largest_first = np.cumsum(np.append(0, np.sort(capacity)[::-1]), dtype=np.int64)
             used = np.cumsum(np.asarray(needs)[kind] * step, dtype=np.int64)
             np.maximum(fewest, np.searchsorted(largest_first, used), out=fewest)
-        floor = np.diff(fewest, prepend=0) @ after
-        return {"machines_on": float(switched @ after[order]), "machines_on_floor": float(floor)}
+        return on | {"machines_on_floor": float(np.diff(fewest, prepend=0) @ after)}
 
     def allocated(self, schedule: Schedule) -> Values:
         return {"allocated": float(self.allocation(schedule)[1][-1])}

@@ -8,8 +8,10 @@ from drlalloc.experiment.policy_folder import shipped_policy
 from drlalloc.policies import recent
 from drlalloc.policies.build import build_policy, built_in
 from drlalloc.policies.catalogue import PolicySpec
+from drlalloc.policies.fgd_lazy import LazyFgd
 from drlalloc.policies.headroom import Headroom
 from drlalloc.policies.networks import Network
+from drlalloc.policies.stranding import least_stranding
 from drlalloc.sim import rules
 from drlalloc.sim.cluster import Cluster
 from drlalloc.sim.fast.lanes import elu
@@ -187,3 +189,14 @@ def test_our_elu_and_its_slope_equal_jaxs():
     values = np.linspace(-30, 5, 1001, dtype=np.float32)
     for transform in (lambda function: function, lambda function: jax.vmap(jax.grad(function))):
         np.testing.assert_allclose(transform(elu)(values), transform(jax.nn.elu)(values), atol=1e-6)
+
+
+def test_fgd_on_a_large_fleet_chooses_as_scoring_every_dc_does(tmp_path):
+    random = np.random.default_rng(0)
+    jobs = np.column_stack(
+        [np.arange(3000), random.exponential(700, 3000), random.exponential(4, (3000, 2))]
+    ).round(1)
+    ready = simulation(**files(tmp_path, random.choice([32, 64, 96], (50, 2)), jobs))
+    assert isinstance(build_policy(PolicySpec("fgd"), ready).player.policy, LazyFgd)
+    lazy = schedule(ready, "fgd").placed
+    assert -1 in lazy and (lazy == schedule(ready, least_stranding).placed).all()

@@ -1,7 +1,7 @@
 """A policy compiled together with the simulation: whole runs in one call, for one set of weights or many."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -63,6 +63,14 @@ class Player:
             else fused_jit(play_all, wide_vectors=True, flat_reductions=True)
         )
 
+    def shown(self, episode: Episode) -> Episode:
+        """The episode with the labels that this policy may see."""
+        return (
+            episode._replace(labels={"duration": episode.duration})
+            if self.policy._is_told_durations
+            else episode
+        )
+
     def _choose(
         self, world: World, episode: Episode, params: Params, at: Position, observe: Callable[[], Observation]
     ) -> tuple[Choice, Array]:
@@ -92,12 +100,7 @@ class Player:
     def _turn(
         self, world: World, params: Params, episode: Episode, progress: Progress, gave_nan: Array
     ) -> tuple[Progress, Array]:
-        def observe() -> Observation:
-            obs = look(world, episode, progress.position)
-            if self.policy._is_told_durations:
-                return replace(obs, labels={"duration": pick(episode.duration, progress.position.job)})
-            return obs
-
+        observe = partial(look, world, episode, progress.position)
         choice, is_nan = self._choose(world, episode, params, progress.position, observe)
         is_nan &= ~stepping.is_over(episode, progress)
         progress = stepping.decide(world, episode, self.policy, progress, observe(), choice)
@@ -108,7 +111,7 @@ class Player:
 
     def _play_in_step(self, world: World, params: Params, episode: Episode, turns: Array) -> Played:
         """A count of `turns` shared by a batch spares `vmap` from masking the whole table of placements."""
-        params = self.policy._laid_out(params)
+        params, episode = self.policy._laid_out(params), self.shown(episode)
 
         def turn(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
             return self._turn(world, params, episode, *carry)

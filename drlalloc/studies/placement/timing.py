@@ -29,7 +29,7 @@ def timing_cell(args: Evaluation, trained: Trained | None = None) -> dict[str, p
     player, params = build_policy(args.policy, simulation, trained)
     policy, world = player.policy, simulation.world
     episode, laid_out = (
-        jax.device_put(simulation.prepare(stream, simulation.key(0))[0]),
+        jax.device_put(player.shown(simulation.prepare(stream, simulation.key(0))[0])),
         policy._laid_out(params),
     )
 

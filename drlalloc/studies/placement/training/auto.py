@@ -11,6 +11,7 @@ import optax
 from drlalloc.experiment.study import Trained
 from drlalloc.learn.nes import Evolution
 from drlalloc.learn.seeds import key_for
+from drlalloc.messages import collect_notes
 from drlalloc.policies.build import Runnable, build_policy
 from drlalloc.policies.catalogue import PolicySpec
 from drlalloc.policies.lifetimes import Lifetimes, lifetime_weights
@@ -93,7 +94,8 @@ class AutoLearner:
     def update(self, state: State, iteration: int) -> tuple[State, dict[str, float]]:
         objective, sign, stats = self._trials.objective, sign_of(self._trials.objective), {}
         if iteration == 0:
-            state = self._choose_start(self._rank_heuristics(state))
+            with collect_notes():  # those are about heuristics that the user did not name
+                state = self._choose_start(self._rank_heuristics(state))
         else:
             stream, key = self._trials.training_stream(iteration), key_for("auto", iteration)
 
