@@ -147,20 +147,25 @@ def test_the_documented_sjf_equals_ours_and_the_untrained_network_only_waits(bat
     assert found["deeprm-untrained", "withheld"] > 0.3
 
 
-def test_tvw_takes_a_function_from_python_and_sees_it_change(tmp_path):
-    (tmp_path / "tvw.toml").write_text('study = "batch"\nproblem = "tvw"\nruns = 1\n')
+def test_tvw_takes_a_function_from_python_and_sees_it_change():
     knobs = {"wait": 0.0}
 
     def tightest(obs):
         room = 8 - obs.reserved[:, None] - obs.peak[:, :, None]
         return jnp.append(jnp.where((room >= 0).all(axis=0), 17 - room.sum(axis=0), -1), knobs["wait"])
 
-    table = drlalloc.evaluate([tightest, "best-fit"], experiment=tmp_path / "tvw.toml")
+    table = drlalloc.evaluate([tightest, "best-fit"], experiment="batch", part="tvw", runs=1)
     mine, ours = table.query("metric == 'return'")["mean"]
     assert mine == ours
     knobs["wait"] = np.nan
     with pytest.raises(drlalloc.InputError, match="gave NaN"):
-        drlalloc.evaluate(tightest, experiment=tmp_path / "tvw.toml")
+        drlalloc.evaluate(tightest, experiment="batch", part="tvw", runs=1)
+
+
+@pytest.mark.parametrize("loads", ["70", "30:110:20"])
+def test_a_report_needs_no_rival_and_no_interval(batch, cli, loads):
+    batch("sweep", "deeprm", "--runs", 1, "--load", loads, "--out", "swept", policies=["deeprm-untrained"])
+    assert "The best slowdown is that of deeprm-untrained" in cli("plot", "swept").output
 
 
 def test_a_stored_policy_still_gives_its_results(batch):

@@ -55,6 +55,15 @@ def test_the_documented_strategy_runs_and_without_its_price_is_greedy(edge):
     assert priced != free == greedy
 
 
+def test_a_function_named_like_a_built_in_is_compared_with_it(edge):
+    def greedy(obs):
+        return -obs.predicted
+
+    with pytest.warns(UserWarning, match="labelled"):
+        found = utilities(greedy, "greedy", baseline=greedy)
+    assert found["greedy (yours)"] < found["greedy"]
+
+
 def test_a_function_cannot_see_the_true_times_or_give_nan(edge):
     with pytest.raises(drlalloc.InputError, match="no attribute 'actual'"):
         utilities(lambda obs: obs.actual)

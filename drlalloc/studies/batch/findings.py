@@ -59,9 +59,8 @@ def find_findings(runs: pd.DataFrame, settings: BatchSettings) -> Iterator[str]:
         return
     ends = sorted(outcome.cases, key=lambda case: target.margin(case.estimate.mean))
     gaps = dict.fromkeys(f"{case.estimate.text('+.1%')} at {case.point}" for case in (ends[0], ends[-1]))
-    text = (
-        f"Against {rival}, the best heuristic here, {judged[0]} changes {goal.metric} by {' to '.join(gaps)}."
-    )
+    amount = "between " * (len(gaps) > 1) + " and ".join(gaps)
+    text = f"Against {rival}, the best heuristic here, {judged[0]} changes {goal.metric} by {amount}."
     control = against_untrained(points, judged[0], goal.metric, goal.higher_is_better)
     yield text + (f" Against its untrained network, {control.text}." if control else "")
 
