@@ -64,7 +64,7 @@ class Lifetimes(Predicting):
         assert obs.empty is not None
         model = self.model
         stays = apart(pick(model.outlives, group_of(model, obs.demand, obs.labels))[0])
-        # Long horizons count for less than their length, as later jobs would have kept the DC on anyway.
+        # How much each horizon counts is learned, since later jobs may keep the DC on anyway.
         spans = model.spans * jnp.exp(params["horizons"])
         spans = apart(spans / spans.sum())
         long = (spans * stays).sum()
@@ -127,9 +127,13 @@ class Lifetimes(Predicting):
 
 
 def lifetime_weights(obs: Observation, **values: float) -> Weights:
-    """Zero but for `values`."""
+    """Zero but for `values`. That for `horizons` is the step from one to the next."""
     own = {name: jnp.float32(values.get(name, 0)) for name in _TERMS}
-    return shape_weights(obs, **values) | own | {"horizons": jnp.zeros(HORIZONS, jnp.float32)}
+    return (
+        shape_weights(obs, **values)
+        | own
+        | {"horizons": values.get("horizons", 0) * jnp.arange(HORIZONS, dtype=jnp.float32)}
+    )
 
 
 class LifetimeAlignment(Predicting):

@@ -47,9 +47,8 @@ _DEVICE_WASTES = tuple(
     for stranded in (0.02, 0.1)
 )
 _LIFETIMES = tuple(
-    {"extension": -1.0, "mismatch": -mismatch, "left_squared": -tight, "empty": -1.0}
-    for tight in (0.1, 0.5)
-    for mismatch in (0.0, 1.0)
+    {"extension": -1.0, "horizons": 1.0, "left_squared": -0.3, "empty": -2.0, **shape}
+    for shape in ({}, {"alignment": 1.0, "imbalance": -0.3}, {"alignment": 3.0, "imbalance": -0.3})
 )
 # How far each weight moves for a unit step of the search; the rest move by 1.
 _STEPS = {"large": 0.0, "reserve": 0.0, "stranded": 0.3, "horizons": 3.0, "index": 0.5}

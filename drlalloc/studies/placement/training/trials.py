@@ -41,9 +41,11 @@ class Trials:
         if not self.is_replay:
             return self._drawn(scenario, index, random)
         total = len(scenario.source.kind)
-        length = min(total, max(_WHOLE_REPLAY, total // 3), _LONGEST_REPLAY)
+        # Machines are left half empty only once long jobs have piled up, which a short stretch would not show.
+        is_slow = self.objective == "machines_on"
+        length = min(total, max(_WHOLE_REPLAY, total // (1 if is_slow else 3)), _LONGEST_REPLAY)
         stream = replay(scenario.source, scenario.scale, 0, length, int(random.integers(total - length + 1)))
-        extra = 0 if self.objective == "machines_on" else _EXTRA_WORK
+        extra = 0 if is_slow else _EXTRA_WORK
         return scenario.finish(grown(stream, 1 + random.uniform(-0.05, extra), random), random)
 
     def validation_stream(self, index: int) -> Stream:
