@@ -57,6 +57,10 @@ def refuse_overwriting(output: Path, inputs: Iterable[str | Path | None], option
                 )
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc"
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as handle:
         return hashlib.file_digest(handle, "sha256").hexdigest()

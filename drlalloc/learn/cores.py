@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
+
+from drlalloc.files import cache_folder
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,10 +23,6 @@ THREADS: ContextVar[int] = ContextVar("threads", default=1)
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "drlalloc"
 
 
 def configure_backend() -> None:

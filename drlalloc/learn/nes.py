@@ -30,7 +30,9 @@ class Evolution:
         optimizer: optax.GradientTransformation,
         literal: bool = False,
     ) -> None:
-        self._start, self.unflatten = ravel_pytree(start)
+        self._start, unravel = ravel_pytree(start)
+        # With 64-bit JAX the noise is float64, which a float32 policy must not be handed.
+        self.unflatten = lambda flat: unravel(flat.astype(self._start.dtype))
         self._key = key
         self._strategy = strategy = Open_ES(
             population_size=population,

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from drlalloc.experiment.fingerprint import is_repeatable, unrepeatable
 from drlalloc.experiment.tracing import as_scores, check_fingerprint, fingerprint, guard, trace
 from drlalloc.experiment.user_code import PlannedCode, UserCode, load_code
-from drlalloc.messages import InputError
+from drlalloc.messages import InputError, note
 from drlalloc.policies.weights import restored
 from drlalloc.sim.memory import after_departure, after_offer, first_memory
 from drlalloc.sim.observation import Departure, Observation
@@ -52,7 +53,13 @@ def plan_code(code: UserCode, scenario: Scenario) -> PlannedCode:
     policy, example = UserPolicy(code), Simulation(scenario).example()
     if code.trained is not None:
         restored(code.trained.weights, jax.eval_shape(policy.init, example.key, example), code.label)
-    return PlannedCode(code, fingerprint(_everything(policy), example, label=code.label))
+    found = fingerprint(_everything(policy), example, label=code.label)
+    if is_repeatable(found) and trace(_everything(UserPolicy(code)), example).fingerprint != found:
+        note(
+            f"{code.label} is another policy each time it is loaded, so its results cannot be repeated. Seed it."
+        )
+        found = unrepeatable()
+    return PlannedCode(code, found)
 
 
 def count_weights(code: UserCode, scenario: Scenario) -> int:

@@ -30,8 +30,24 @@ def means(table, metric):
 
 def test_it_learns_to_fill_devices_better_and_resumes(cli):
     shares = [0.3] * 6 + [0.7] * 6 + [0.5] * 4 + [0.2, 0.8, 1, 2]
-    named = files(Path(), [[64, 4]] * 12, [(0, 1, 1 + at % 3, share) for at, share in enumerate(shares)], ["cpu", "gpu"])
-    words = "train --algo auto --workload jobs.csv --cluster cluster.csv --devices gpu --fill 1 --workers 1".split()
+    named = files(
+        Path(), [[64, 4]] * 12, [(0, 1, 1 + at % 3, share) for at, share in enumerate(shares)], ["cpu", "gpu"]
+    )
+    words = [
+        "train",
+        "--algo",
+        "auto",
+        "--workload",
+        "jobs.csv",
+        "--cluster",
+        "cluster.csv",
+        "--devices",
+        "gpu",
+        "--fill",
+        "1",
+        "--workers",
+        "1",
+    ]
     cli(*words, "--out", "w", "--iterations", 2)
     said = cli(*words, "--out", "w", "--iterations", 4).stdout
     assert "Kept the learned policy, which beat the best heuristic, best-fit" in said
@@ -60,7 +76,9 @@ def test_lifetimes_from_a_label_keep_fewer_machines_on(tmp_path):
     rows = zip(np.arange(4000) // 100 * 100, life, [1] * 4000, np.where(long, "db", "test"), strict=True)
     named = {"workload": write_csv(tmp_path / "jobs.csv", ["arrival", "duration", "cpu", "app"], rows)}
     named |= {"capacity": {"cpu": 8}, "dcs": 20}
-    trained = drlalloc.train(tmp_path / "w", algo="auto", objective="machines_on", labels="app", iterations=2, **named)
+    trained = drlalloc.train(
+        tmp_path / "w", algo="auto", objective="machines_on", labels="app", iterations=2, **named
+    )
     assert Outcome.of(trained.weights).heuristic == "lifetime-alignment"
     table = drlalloc.evaluate([trained, "best-fit", "clairvoyant"], split="test", **named)
     on, floor = means(table, "machines_on"), means(table, "machines_on_floor").max()
@@ -71,7 +89,9 @@ def test_unfinished_jobs_are_censored_and_not_taken_as_ended():
     def chance_of_lasting(censored):
         count = 2000
         duration = np.where(np.arange(count) % 2, 10, 10**6)
-        source = Source("", "", np.ones((1, 1)), np.zeros(count, int), duration, np.arange(count), censored=censored)
+        source = Source(
+            "", "", np.ones((1, 1)), np.zeros(count, int), duration, np.arange(count), censored=censored
+        )
         return float(survival.fit_survival(source).outlives[0, 0, -1])
 
     # Every second job outlives the data, so half last however far the horizon; their true end is never read.

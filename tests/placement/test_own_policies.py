@@ -74,7 +74,7 @@ def test_a_class_with_memory_equals_rra_job_for_job(mine):
 def test_departed_is_told_of_running_jobs_only_with_their_age(tmp_path):
     class Ages(drlalloc.Policy):
         def start(self, obs):
-            return jnp.zeros(4, int)  # goes on to hold fractions
+            return jnp.zeros(4)
 
         def departed(self, memory, job):
             return memory.at[job.dc].add(job.age * job.demand[0])

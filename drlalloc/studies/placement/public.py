@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from drlalloc.files import sha256_of
-from drlalloc.learn.cores import cache_folder
+from drlalloc.files import cache_folder, sha256_of
 from drlalloc.messages import InputError
 from drlalloc.studies.placement.settings import PUBLIC_TRACES, PlacementSettings
 from drlalloc.traces import google
