@@ -5,7 +5,7 @@ DRLALLOC := $(VENV)/bin/drlalloc
 NEWEST := .newest
 REPRODUCE := $(DRLALLOC) reproduce $(if $(filter-out 0,$(QUICK)),--quick)
 
-.PHONY: install reproduce reproduce-all test install-newest test-newest lint bench publish
+.PHONY: install reproduce reproduce-all test install-newest test-newest test-kubernetes lint bench publish
 
 install: $(READY)
 
@@ -35,6 +35,10 @@ test-newest: install-newest
 		&& ../env/bin/drlalloc reproduce placement --quick \
 		&& cp "$(CURDIR)/tests/frame/test_fusion.py" "$(CURDIR)/tests/frame/test_cores.py" . \
 		&& ../env/bin/python -m pytest --quiet --noconftest test_fusion.py test_cores.py
+
+# Needs etcd, kube-apiserver and kube-scheduler on the PATH; see docs/kubernetes.md.
+test-kubernetes: $(READY)
+	$(VENV)/bin/pytest --quiet tests/kubernetes/real_scheduler.py
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

@@ -50,7 +50,13 @@ LEARNED = tuple(name for name, entry in CATALOGUE.items() if entry.algo)
 PAPER_HEURISTICS = ("rra", "tpa", "tetris", "min-diff", "greedy-mrbi")
 PAPER_POLICIES = ("nesrl", "a2c", *PAPER_HEURISTICS)
 # What `train --algo` trains unless --policy names another.
-TRAINED_BY = {"nes": "nesrl", "a2c": "a2c", "headroom": "headroom", "auto": "auto"}
+TRAINED_BY = {
+    "nes": "nesrl",
+    "a2c": "a2c",
+    "headroom": "headroom",
+    "auto": "auto",
+    "kubernetes": "kubernetes",
+}
 
 
 @dataclass(frozen=True)

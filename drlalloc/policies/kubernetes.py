@@ -5,16 +5,17 @@ are first put back on the grid that they came from, and the rest is done in floa
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from drlalloc.messages import note
 from drlalloc.policies.base import Configured
@@ -67,12 +68,10 @@ class Constants(NamedTuple):
 
 
 class _Usage(NamedTuple):
-    """Of one resource on each DC with the job added, in whole numbers."""
+    """Of one resource on each DC with the job added, as whole numbers in float64."""
 
-    capacity: Array
     requested: Array
-    padded: Array  # with the assumed amounts
-    counts: Array  # bool: the DC has it, and it is native or the job asks for it
+    capacity: Array
 
 
 @dataclass(frozen=True)
@@ -90,11 +89,10 @@ class Kubernetes(Configured):
 
     def score(self, params: Constants, memory: Array | None, obs: Observation) -> Array:
         scoring = params.scoring
-        asks = (scoring.balanced & (obs.demand > 0)).any()  # else the scheduler skips the balance
-        with jax.enable_x64(True):
-            usages = [_usage(params, memory, obs, at) for at in range(len(obs.resources))]
-            fit, balance = _fit(scoring, usages), _balance(scoring, usages)
-        return scoring.fit_weight * fit + scoring.balance_weight * asks * balance
+        scored = scoring.native | (obs.demand > 0)
+        fit = _fit(params, scoring.resource_weights * scored, memory, obs)
+        balance = _balance(params.grid, scoring.balanced & scored, obs)
+        return scoring.fit_weight * fit + scoring.balance_weight * balance
 
 
 @dataclass(frozen=True)
@@ -115,57 +113,76 @@ def _wide(array: Array) -> Array:
     return jnp.asarray(array).astype(jnp.float64)
 
 
-def _usage(params: Constants, unset: Array | None, obs: Observation, at: int) -> _Usage:
-    scale, step, assumed = (_wide(array[at]) for array in params.grid)
+def _in_float64(is_needed: Array, compute: Callable[[], Array], obs: Observation) -> Array:
+    """[dcs] float32, or zeros at no cost. The branch also keeps XLA from working the result out twice."""
+
+    def wide() -> Array:
+        with jax.enable_x64(True):
+            return compute().astype(jnp.float32)
+
+    result: Array = lax.cond(is_needed, wide, lambda: jnp.zeros(len(obs.fits), jnp.float32))
+    return result
+
+
+def _usage(grid: Grid, obs: Observation, at: int, unset: Array | None = None) -> _Usage:
+    scale, step, assumed = (_wide(array[at]) for array in grid)
     capacity = jnp.rint(_wide(obs.capacity[:, at]) * scale)
     before = capacity - _wide(obs.free[:, at]) * scale
     before = jnp.where(before > capacity * _FLOAT32_NOISE, before, 0)
-    requested = padded = jnp.rint((before + _wide(obs.demand[at]) * scale) * (1 / step)) * step
+    requested = jnp.rint((before + _wide(obs.demand[at]) * scale) * (1 / step)) * step
     if unset is not None:
-        padded = requested + assumed * _wide(unset[at] + (obs.demand[at] == 0))
-    counts = (obs.capacity[:, at] > 0) & (params.scoring.native[at] | (obs.demand[at] > 0))
-    capacity = jnp.maximum(capacity, 1)
-    return _Usage(capacity, jnp.minimum(requested, capacity), jnp.minimum(padded, capacity), counts)
+        requested += assumed * _wide(unset[at] + (obs.demand[at] == 0))
+    return _Usage(jnp.where(requested < capacity, requested, capacity), jnp.where(capacity > 0, capacity, 1))
 
 
-def _fit(scoring: Scoring, usages: list[_Usage]) -> Array:
-    total = weights = jnp.float32(0)
-    for at, usage in enumerate(usages):
-        percent = usage.padded * _TOP / usage.capacity
-        whole = jnp.where(scoring.rounds_up, jnp.ceil(percent), jnp.floor(percent)).astype(jnp.int32)
-        points = jnp.asarray(scoring.points).at[whole].get(mode="clip", wrap_negative_indices=False)
-        weight = scoring.resource_weights[at] * (usage.counts & ((points > 0) | ~scoring.is_shaped))
+def _fit(params: Constants, resource_weights: Array, unset: Array | None, obs: Observation) -> Array:
+    scoring = params.scoring
+
+    def percent(at: int) -> Array:
+        usage = _usage(params.grid, obs, at, unset)
+        exact = usage.requested * _TOP / usage.capacity
+        return jnp.where(scoring.rounds_up, jnp.ceil(exact), jnp.floor(exact))
+
+    total = weights = jnp.zeros(len(obs.fits), jnp.float32)
+    for at in range(len(obs.resources)):
+        whole = _in_float64(resource_weights[at] > 0, partial(percent, at), obs).astype(jnp.int32)
+        points = scoring.points.at[whole].get(mode="clip", wrap_negative_indices=False)
+        points = lax.optimization_barrier(points)  # a look-up would stop the rest from being vectorised
+        weight = resource_weights[at] * ((obs.capacity[:, at] > 0) & ((points > 0) | ~scoring.is_shaped))
         total, weights = total + weight * points, weights + weight
     # Small whole numbers: a quarter more crosses no floor, and forgives an accelerator's inexact division.
-    return jnp.floor((total + weights * scoring.is_shaped / 2 + 0.25) / jnp.maximum(weights, 1))
+    return jnp.floor((total + weights * scoring.is_shaped / 2 + 0.25) / jnp.where(weights > 0, weights, 1))
 
 
-def _balance(scoring: Scoring, usages: list[_Usage]) -> Array:
-    counted = [usage.counts & scoring.balanced[at] for at, usage in enumerate(usages)]
-    shares = [
-        jnp.where(counts, usage.requested / usage.capacity, 0)
-        for counts, usage in zip(counted, usages, strict=True)
-    ]
-    count = sum(map(_wide, counted))
-    high, low = shares[0], jnp.where(counted[0], shares[0], 1)
-    for counts, share in zip(counted[1:], shares[1:], strict=True):
-        high, low = jnp.maximum(high, share), jnp.minimum(low, jnp.where(counts, share, 1))
-    spread = jnp.where(count == 2, (high - low) / 2, 0)
-    if len(usages) > 2:
-        mean = sum(shares) / count
-        squares = sum(
-            jnp.where(counts, (share - mean) ** 2, 0) for counts, share in zip(counted, shares, strict=True)
-        )
-        spread = jnp.where(count > 2, jnp.sqrt(squares / count), spread)
-    return jnp.floor((1 - spread) * _TOP).astype(jnp.float32)
+def _balance(grid: Grid, balanced: Array, obs: Observation) -> Array:
+    """100 times one minus the standard deviation of the shares in use, floored."""
+    resources = range(len(obs.resources))
+
+    def score(of_many: bool) -> Array:
+        counted = [balanced[at] & (obs.capacity[:, at] > 0) for at in resources]
+        shares = [jnp.where(counted[at], jnp.divide(*_usage(grid, obs, at)), 0) for at in resources]
+        count, gap = sum(map(_wide, counted)), jnp.zeros_like(shares[0])
+        for at in resources:
+            gap = jnp.where(counted[at], shares[at] - gap, gap)
+        spread = jnp.where(count == 2, abs(gap) / 2, 0)
+        if of_many:
+            mean = sum(shares) / count
+            squares = sum(jnp.where(counted[at], (shares[at] - mean) ** 2, 0) for at in resources)
+            spread = jnp.where(count > 2, jnp.sqrt(squares / count), spread)
+        return jnp.floor((1 - spread) * _TOP)
+
+    # The scheduler skips this score for a job that asks for none of these resources.
+    asks, many = (balanced & (obs.demand > 0)).any(), balanced.sum() > 2
+    of_two = _in_float64(asks & ~many, partial(score, False), obs)
+    return of_two + _in_float64(asks & many, partial(score, True), obs) if len(resources) > 2 else of_two
 
 
 def scoring_of(profile: Profile, resources: tuple[str, ...]) -> Scoring:
     columns = columns_of(profile.scored, resources)
     weights, balanced, native = np.zeros(len(resources), np.float32), *np.zeros((2, len(resources)), bool)
     for name, at in columns.items():
-        weights[at] = sum(weight for each, weight in profile.resources if each == name)
-        balanced[at], native[at] = name in profile.balanced, name in NATIVE
+        weights[at] = sum(weight for each, weight in profile.resources if each == name and profile.fit_weight)
+        balanced[at], native[at] = name in profile.balanced and profile.balance_weight, name in NATIVE
     fit, balance = profile.fit_weight, profile.balance_weight
     # Beyond 101 to 1 the lighter plugin only breaks ties, and float32 would lose it.
     divisor = math.gcd(fit, balance) or 1

@@ -81,7 +81,7 @@ def columns_of(names: Iterable[str], columns: Sequence[str]) -> dict[str, int]:
 
 
 def _extended_name(column: str, position: int) -> str:
-    if re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[a-z0-9]|hugepages-\w+", column, re.ASCII):
-        return column
+    if re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[a-z0-9]", column, re.ASCII):
+        return column.replace("_", "-")  # a header's hyphens were read as underscores
     is_valid = re.fullmatch(r"[a-z0-9]([\w.-]{0,61}[a-z0-9])?", column, re.ASCII)
     return PLACEHOLDER_DOMAIN + (column if is_valid else f"resource-{position + 1}")

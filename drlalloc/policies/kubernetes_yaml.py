@@ -161,9 +161,9 @@ def _not_modelled(configuration: Configuration, path: Path) -> Iterator[str]:
         yield "extenders"
     if configuration.pod_initial_backoff_seconds or configuration.pod_max_backoff_seconds:
         yield "the back-off before a retry"
-    for each in (configuration, *configuration.profiles):
-        if each.percentage_of_nodes_to_score not in (None, 100):
-            yield "percentageOfNodesToScore (every node is scored)"
+    sampled = {profile.percentage_of_nodes_to_score for profile in configuration.profiles}
+    if {configuration.percentage_of_nodes_to_score, *sampled} - {None, 100}:
+        yield "percentageOfNodesToScore (every node is scored)"
     for profile in configuration.profiles:
         plugins, fit = profile.plugins, _arguments(FitArguments, FIT, profile, path)
         named = [plugin.name for _, point in plugins for plugin in point.enabled]

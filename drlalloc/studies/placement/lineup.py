@@ -18,6 +18,7 @@ from drlalloc.studies.placement.clusters import build_clusters
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
 from drlalloc.studies.placement.settings import TRAINING_SETTINGS, PlacementSettings
 from drlalloc.studies.placement.training.fits import Training
+from drlalloc.studies.placement.training.scheduler import is_tuned_scheduler, profile_of
 from drlalloc.studies.placement.training.trials import Trials
 from drlalloc.studies.placement.workloads import Workload
 
@@ -113,7 +114,13 @@ def _candidates(
                 f"{policy.label} holds weights for your own policy, and a folder never runs code by itself. "
                 f"Name the code too, as in --policy {code}:weights={policy.label}"
             )
-        yield Candidate(policy.label, PolicySpec(policy.label), trained=policy.trained)
+        stored = Candidate(policy.label, PolicySpec(policy.label), trained=policy.trained)
+        if is_tuned_scheduler(policy.trained):
+            # It runs as its scheduler.yaml does, on any cluster.
+            _describe(stored, workload, scenario)
+            config = profile_of(policy.trained, policy.label).as_config()
+            stored = Candidate(policy.label, PolicySpec("kubernetes", config=config))
+        yield stored
 
 
 def _built_in(policy: BuiltIn, settings: PlacementSettings, workload: Workload) -> Iterator[Candidate]:
@@ -151,6 +158,8 @@ def _trainings(
     """One for each combination of the learner's listed settings, with the ending of its label."""
     algo = CATALOGUE[policy].algo if isinstance(policy, str) else settings.algo
     assert algo is not None
+    if algo == "kubernetes":
+        raise InputError("--algo kubernetes trains no other policy. Use it with `drlalloc train`.")
     # The released learners train apart from the test's scenario; auto trains on that very scenario.
     dcs, loads = (settings.dcs or [None], settings.load) if algo == "auto" else ([None], None)
     (cluster,) = build_clusters(settings, [settings.train_dcs or dcs[0]])

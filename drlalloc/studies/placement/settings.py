@@ -61,7 +61,7 @@ TRAINING_SETTINGS = (
     *LEARNERS,
 )
 
-Algorithm = Literal["nes", "a2c", "headroom", "auto"]
+Algorithm = Literal["nes", "a2c", "headroom", "auto", "kubernetes"]
 Optimizer = Literal["sgd", "adam", "rmsprop"]
 Keep = Literal["last", "average", "best"]  # a running average, or the best on validation episodes
 Split = Literal["train", "validation", "test", "all"]

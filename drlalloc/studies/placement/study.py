@@ -15,6 +15,11 @@ from drlalloc.studies.placement.public import with_public_trace
 from drlalloc.studies.placement.settings import PUBLIC_TRACES, WORKLOADS, PlacementSettings
 from drlalloc.studies.placement.training.auto_task import Outcome
 from drlalloc.studies.placement.training.fits import requested_fit
+from drlalloc.studies.placement.training.scheduler import (
+    is_tuned_scheduler,
+    scheduler_files,
+    scheduler_remark,
+)
 from drlalloc.studies.placement.workloads import Workload
 
 if TYPE_CHECKING:
@@ -53,7 +58,10 @@ class Placement(Study[PlacementSettings]):
     def closing_remark(self, trained: Trained, folder: Path) -> str | None:
         if trained.info["algo"] == "auto":
             return Outcome.of(trained.weights).sentence(trained.info["objective"])
-        return None
+        return scheduler_remark(trained, folder) if is_tuned_scheduler(trained) else None
+
+    def policy_files(self, trained: Trained) -> dict[str, str]:
+        return scheduler_files(trained) if is_tuned_scheduler(trained) else {}
 
     def policy_text(self, trained: Trained, folder: str) -> str:
         return f"{trained.info['code']}:weights={folder}" if "code" in trained.info else folder

@@ -18,8 +18,9 @@ from drlalloc.sim.streams import check_load, recorded_erlangs
 from drlalloc.studies.placement.cases import base_scenario
 from drlalloc.studies.placement.clusters import build_clusters
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
-from drlalloc.studies.placement.settings import PAPER_LOADS, PlacementSettings
+from drlalloc.studies.placement.settings import LEARNERS, PAPER_LOADS, PlacementSettings
 from drlalloc.studies.placement.training.auto_task import AutoTask
+from drlalloc.studies.placement.training.scheduler import search_length
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trials import Trials, trials_of
 from drlalloc.studies.placement.workloads import Workload, load_workload
@@ -32,6 +33,7 @@ _LEARNERS = {
     "a2c": "a2c:A2cLearner",
     "headroom": "headroom:HeadroomLearner",
     "auto": "auto:AutoLearner",
+    "kubernetes": "scheduler_search:SchedulerSearch",
 }
 
 
@@ -51,6 +53,9 @@ class Training:
         if algo == "auto":
             task = AutoTask(self.trials(seed), settings.auto)
             return self.fit_on_trials(seed, suffix, task, settings.iterations or task.generations)
+        if algo == "kubernetes":
+            trials = self.trials(seed)
+            return self.fit_on_trials(seed, suffix, trials, settings.iterations or search_length(trials))
         scenario, own = replace(self.scenario, seed=seed), getattr(settings, algo)
         network, start = None, None
         if self.policy == "auto":
@@ -139,7 +144,7 @@ class Training:
         settings = self.settings
         if settings.objective or settings.fill:
             return settings.objective or "allocated"
-        if self.policy == "auto" and settings.queue and settings.patience is None:
+        if self.policy in ("auto", "kubernetes") and settings.queue and settings.patience is None:
             return "wait_mean"  # nothing is ever blocked
         if self.policy == "headroom":
             return settings.headroom.objective
@@ -191,7 +196,7 @@ def requested_fit(settings: PlacementSettings, context: Context) -> Fit:
     policy, algo = _trainee(settings, context)
     if policy in ("headroom", "headroom-weighted") and settings.network == "dense":
         raise InputError("headroom has a network of its own. Leave out --network.")
-    others = (name for name in _LEARNERS if name != algo)
+    others = (name for name in LEARNERS if name != algo)
     settings.note_unused(*others, when=f"with --algo {algo}")
     settings.note_unused(
         "runs", "jobs", "warmup", "split", "train_seeds", "target_blocking", when="in `train`"
@@ -205,6 +210,8 @@ def requested_fit(settings: PlacementSettings, context: Context) -> Fit:
 
 
 def _trainee(settings: PlacementSettings, context: Context) -> tuple[str | UserCode, str]:
+    if settings.policy == "kubernetes" and (settings.algo == "kubernetes" or not settings.is_given("algo")):
+        return "kubernetes", "kubernetes"
     if settings.policy is None:
         weighted = settings.algo == "headroom" and "blocking_weighted" in (
             settings.objective,

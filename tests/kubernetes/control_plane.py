@@ -1,0 +1,162 @@
+"""A real etcd, API server and scheduler, which listen on 127.0.0.1 only and know of no other cluster."""
+
+import http.client
+import json
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+
+import yaml
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
+HOST = "127.0.0.1"
+PODS, NODES = "/api/v1/namespaces/default/pods", "/api/v1/nodes"
+PATIENCE = 180  # seconds, for a busy machine
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+class ControlPlane:
+    def __init__(self, folder):
+        self.folder, self.token = folder, secrets.token_hex(16)
+        self.certificate = folder / "certificates" / "apiserver.crt"
+        self._processes, self._connection = {}, None
+        self._client_port, self._peer_port, self.port = free_ports(3)
+
+    @contextmanager
+    def serving(self):
+        client, peer = (f"http://{HOST}:{port}" for port in (self._client_port, self._peer_port))
+        key, tokens = self.folder / "accounts.key", self.folder / "tokens.csv"
+        subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
+        tokens.write_text(f"{self.token},test,test,system:masters\n")
+        etcd = {
+            "data-dir": self.folder / "etcd",
+            "listen-client-urls": client,
+            "advertise-client-urls": client,
+            "listen-peer-urls": peer,
+            "initial-advertise-peer-urls": peer,
+            "initial-cluster": f"default={peer}",
+            "unsafe-no-fsync": "true",
+        }
+        api_server = {
+            "etcd-servers": client,
+            "bind-address": HOST,
+            "advertise-address": HOST,
+            "secure-port": self.port,
+            "cert-dir": self.certificate.parent,
+            "token-auth-file": tokens,
+            "anonymous-auth": "false",
+            "service-account-key-file": key,
+            "service-account-signing-key-file": key,
+            "service-account-issuer": f"https://{HOST}:{self.port}",
+            "service-cluster-ip-range": "10.0.0.0/24",
+            "endpoint-reconciler-type": "none",
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+        }
+        with self._running("etcd", etcd), self._running("kube-apiserver", api_server):
+            self._wait_for("the API server", self._is_ready)
+            yield self
+
+    @contextmanager
+    def scheduling(self, configuration, nodes):
+        """A scheduler under this file, with only its connection replaced, on these empty nodes."""
+        for name, allocatable in nodes.items():
+            status = {"capacity": allocatable, "allocatable": allocatable}
+            self.call("POST", NODES, {"metadata": {"name": name}, "status": status})
+        kubeconfig, connected = self.folder / "kubeconfig", self.folder / "scheduler.yaml"
+        server = {"server": f"https://{HOST}:{self.port}", "certificate-authority": str(self.certificate)}
+        access = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": server}],
+            "users": [{"name": "test", "user": {"token": self.token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        kubeconfig.write_text(yaml.safe_dump(access))
+        document = yaml.safe_load(configuration.read_text())
+        assert "extenders" not in document, "an extender would be called over the network"
+        document["clientConnection"] = {"kubeconfig": str(kubeconfig), "qps": 1000, "burst": 1000}
+        connected.write_text(yaml.safe_dump(document))
+        try:
+            with self._running(
+                "kube-scheduler", {"config": connected, "secure-port": 0, "leader-elect": "false"}
+            ):
+                yield
+        finally:
+            self.call("DELETE", f"{PODS}?gracePeriodSeconds=0")
+            self.call("DELETE", NODES)
+
+    def submit(self, name, requests):
+        """The node that the pod is bound to, or None if the scheduler finds none."""
+        limits = {resource: amount for resource, amount in requests.items() if "/" in resource}
+        container = {"name": "job", "image": "none", "resources": {"requests": requests, "limits": limits}}
+        self.call("POST", PODS, {"metadata": {"name": name}, "spec": {"containers": [container]}})
+
+        def decided():
+            pod = self.call("GET", f"{PODS}/{name}")
+            reasons = [condition.get("reason") for condition in pod["status"].get("conditions", [])]
+            return pod["spec"] if "nodeName" in pod["spec"] or "Unschedulable" in reasons else None
+
+        return self._wait_for(f"a decision on {name}", decided).get("nodeName")
+
+    def remove(self, name):
+        self.call("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
+
+    def call(self, method, path, body=None):
+        if self._connection is None:
+            trust = ssl.create_default_context(cafile=self.certificate)
+            self._connection = http.client.HTTPSConnection(HOST, self.port, context=trust, timeout=PATIENCE)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        self._connection.request(method, path, body and json.dumps(body), headers)
+        response = self._connection.getresponse()
+        text = response.read().decode()
+        if response.status >= 300:
+            raise http.client.HTTPException(f"{method} {path}: {response.status} {text}")
+        return json.loads(text)
+
+    def _is_ready(self):
+        try:
+            return self.call("GET", "/api/v1/namespaces/default")
+        except (OSError, http.client.HTTPException):
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+            return None
+
+    def _wait_for(self, what, result):
+        deadline, pause = time.monotonic() + PATIENCE, 0.004
+        while True:
+            time.sleep(pause)
+            if found := result():
+                return found
+            for program, process in self._processes.items():
+                if process.poll() is not None:
+                    raise RuntimeError(
+                        f"{program} stopped:\n{(self.folder / f'{program}.log').read_text()[-2000:]}"
+                    )
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"Waited {PATIENCE} s for {what}. The logs are in {self.folder}.")
+            pause = min(0.5, 1.5 * pause)
+
+    @contextmanager
+    def _running(self, program, flags):
+        # Nothing is inherited that could name a proxy, a cloud or the user's own cluster.
+        environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
+        command = [program, *(f"--{name}={value}" for name, value in flags.items())]
+        with (self.folder / f"{program}.log").open("w") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, cwd=self.folder)
+        self._processes[program] = process
+        try:
+            yield
+        finally:
+            del self._processes[program]
+            process.kill()
+            process.wait()
