@@ -26,32 +26,39 @@ class Fgd(Configured):
 
     @classmethod
     def suited_to(cls, scenario: Scenario, info: Mapping[str, object]) -> Policy:
-        cluster, mix = scenario.cluster, scenario.mix
-        if cluster.devices:
-            return DeviceFgd()
-        return (
-            LazyFgd()
-            if cluster.dcs > _FEW_DCS and len(mix.sizes) > _FEW_SIZES and mix.accepts is None
-            else cls()
-        )
+        return DeviceFgd() if scenario.cluster.devices else _pooled(scenario)
 
     def score(self, params: Params, memory: Memory, obs: Observation) -> Array:
         return least_stranding(obs)
 
 
+def _pooled(scenario: Scenario) -> Policy:
+    is_large = scenario.cluster.dcs > _FEW_DCS and len(scenario.mix.sizes) > _FEW_SIZES
+    return LazyFgd() if is_large and scenario.mix.accepts is None else Fgd()
+
+
 @dataclass(frozen=True)
-class TrunkReservation(Policy):
+class TrunkReservation(Configured):
     """Jobs of at least the share `large` are refused while less than `reserve` of a resource is free."""
+
+    fgd: Policy
+
+    @classmethod
+    def suited_to(cls, scenario: Scenario, info: Mapping[str, object]) -> Policy:
+        return cls(_pooled(scenario))
 
     def init(self, key: Array, obs: Observation) -> dict[str, Array]:
         return {"large": jnp.float32(0), "reserve": jnp.float32(0)}
 
+    def start(self, obs: Observation) -> Memory:
+        return self.fgd.start(obs)
+
+    def placed(self, memory: Memory, obs: Observation, dc: Array) -> Memory:
+        return self.fgd.placed(memory, obs, dc)
+
     def score(self, params: dict[str, Array], memory: Memory, obs: Observation) -> Array:
-        return jnp.where(
-            is_reserved(obs.demand, obs.free.T, obs.capacity.sum(axis=0), **params),
-            -jnp.inf,
-            least_stranding(obs),
-        )
+        reserved = is_reserved(obs.demand, obs.free.T, obs.capacity.sum(axis=0), **params)
+        return jnp.where(reserved, -jnp.inf, self.fgd.score(None, memory, obs))
 
 
 def is_reserved(demand: Array, free: Array, total: Array, large: Array, reserve: Array) -> Array:
