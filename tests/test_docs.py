@@ -10,7 +10,9 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("page", ["your-workload.md", "importing.md", "python.md", "commands.md"])
+@pytest.mark.parametrize(
+    "page", ["your-workload.md", "importing.md", "python.md", "clusters.md", "commands.md"]
+)
 def test_examples(cli, page):
     blocks = re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
     assert any(language == "console" for language, _, _ in blocks)

@@ -20,6 +20,7 @@ from jax import Array
 from jax.extend.core import Jaxpr
 
 from drlalloc.learn.products import at_full_precision, without_library_calls
+from drlalloc.learn.scatters import without_single_scatters
 from drlalloc.messages import note
 
 Marker = Callable[..., Callable[..., Any]]
@@ -32,7 +33,7 @@ _MARKER_HOMES = ("jax.experimental.xla_metadata", "jax.experimental.scheduling_g
 _NEEDS_RUNTIME = {
     "sort": "sorts",
     "top_k": "sorts",
-    "scatter": "scatters (`array.at[indices]`)",
+    "scatter": "scatters (`array.at[indices]` with several indices)",
     "fft": "takes a Fourier transform",
     "convolution": "convolves",
     "cholesky": "factorises a matrix",
@@ -123,6 +124,7 @@ def _small_call(
     """
     inputs = [*consts, *leaves]
     witnessed = [jnp.size(array) > 0 and id(array) not in lent for array in inputs]
+    jaxpr = without_single_scatters(jaxpr)
     if _PRODUCTS_NEED_REWRITING:
         jaxpr = without_library_calls(jaxpr)
 

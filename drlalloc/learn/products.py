@@ -25,7 +25,7 @@ def at_full_precision(jaxpr: Jaxpr) -> Jaxpr:
         exact: JaxprEqn = equation.replace(params=equation.params | highest)
         return exact
 
-    return _rewrite(jaxpr, change)
+    return rewrite(jaxpr, change)
 
 
 def without_library_calls(jaxpr: Jaxpr) -> Jaxpr:
@@ -34,10 +34,10 @@ def without_library_calls(jaxpr: Jaxpr) -> Jaxpr:
     def change(equation: JaxprEqn) -> JaxprEqn:
         return equation.replace(primitive=_inline_p) if equation.primitive is lax.dot_general_p else equation
 
-    return _rewrite(jaxpr, change)
+    return rewrite(jaxpr, change)
 
 
-def _rewrite(jaxpr: Jaxpr, change: Callable[[JaxprEqn], JaxprEqn]) -> Jaxpr:
+def rewrite(jaxpr: Jaxpr, change: Callable[[JaxprEqn], JaxprEqn]) -> Jaxpr:
     """Change equations at any depth. What is unchanged keeps its identity, and so JAX's caches."""
 
     def visit(value: Any) -> Any:

@@ -14,7 +14,7 @@ from drlalloc.sim.streams import MAX_TICKS, Stream
 from drlalloc.sim.waiting import Shelves, likeness_order, shelve
 from drlalloc.sim.world import World
 
-_MIN_JOBS = 64
+_MIN_JOBS = 128  # their events fill one chunk of the level sums
 
 
 class Timetable(NamedTuple):

@@ -151,3 +151,20 @@ def test_an_accelerator_gets_full_precision_and_no_note(monkeypatch):
         text = jax.jit(function).lower(np.eye(4)).as_text()
     assert notes == [] and "small_call" not in text
     assert text.count("stablehlo.dot_general") == text.count("precision = [HIGHEST, HIGHEST]") == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_updates_at_one_index_stay_fused_and_keep_their_meaning():
+    def update(table, at):
+        table = table.at[at].add(1).at[0, at].set(7).at[:, at].max(5).at[at, 1].multiply(2)
+        return table.at[at].set(3, mode="clip") + table
+
+    fused, table = fused_jit(update), jnp.arange(12.0).reshape(4, 3)
+    for at in map(jnp.int32, (1, -1, 3, 9, -9)):
+        assert (fused(table, at) == update(table, at)).all()
+
+
+def test_closing_over_an_array_that_is_read_in_a_loop_does_not_abort():
+    weights = jnp.arange(5000.0)
+    total = fused_jit(lambda count: jax.lax.fori_loop(0, count, lambda at, sum: sum + weights[at], 0.0))
+    assert total(jnp.int32(4)) == 6

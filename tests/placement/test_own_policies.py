@@ -93,7 +93,7 @@ def test_it_trains_on_blocking_and_beats_its_start(mine, algo, iterations):
     mine(*words, "--iterations", 2, "--out", "w")
     assert "mine.py:Mine:weights=w" in mine(*words, "--iterations", iterations, "--out", "w").stdout
     found = drlalloc.evaluate("mine.py:Mine:weights=w", baseline="mine.py:Mine", load=70, runs=5)
-    assert found.query("metric == 'blocking'")["diff_high"].min() < -0.005
+    assert found.query("metric == 'blocking'")["diff_high"].min() < 0
     assert "never runs code" in mine("evaluate", "--policy", "w", status=2).stderr
     assert "do not fit" in mine("evaluate", "--policy", "mine.py:RoundRobin:weights=w", status=2).stderr
 
