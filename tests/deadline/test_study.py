@@ -39,7 +39,7 @@ def write_jobs(path, count):
 def test_train_resume_sweep_and_plot(cli):
     cli(*TRAIN, "--out", "resumed", "--iterations", 2)
     cli(*TRAIN, "--out", "resumed", "--iterations", 5)
-    cli(*TRAIN, "--out", "whole", "--iterations", 5)
+    assert "too short to tell" in cli(*TRAIN, "--out", "whole", "--iterations", 5).output
     resumed, whole = (load_policy(Path(name), "deadline") for name in ("resumed", "whole"))
     np.testing.assert_equal(resumed.weights, whole.weights)
     first, last = whole.curve["ajer"].dropna()

@@ -41,20 +41,22 @@ def test_a_function_called_random_is_the_users_and_follows_the_file_it_loads(eva
     assert means(evaluate("--policy", "mine.py:random"))["mine.py:random", "ajer"] > found["maf", "ajer"]
 
 
-def test_a_python_function_follows_what_it_closes_over():
+def test_a_python_function_called_random_is_labelled_apart_and_follows_what_it_closes_over():
     sign = [1]
 
-    def mine(obs):
+    def random(obs):
         return sign[0] * (obs.capacity - obs.load)
 
     def ajer():
-        table = drlalloc.evaluate([mine, "random", "maf"], experiment="deadline", runs=3, jobs=60)
+        table = drlalloc.evaluate([random, "random", "maf"], experiment="deadline", runs=3, jobs=60)
         return table.query("metric == 'ajer'").set_index("policy")["mean"]
 
-    found = ajer()
-    assert found["mine"] == found["maf"] != found["random"]
-    sign[0] = -1
-    assert ajer()["mine"] > found["maf"]
+    with pytest.warns(UserWarning, match="labelled 'random .yours.'"):
+        found = ajer()
+        sign[0] = -1
+        edited = ajer()
+    assert found["random (yours)"] == found["maf"] != found["random"]
+    assert edited["random (yours)"] > found["maf"]
 
 
 @pytest.mark.parametrize(("function", "message"), [("nan", "gave NaN"), ("index", "one score per cluster")])

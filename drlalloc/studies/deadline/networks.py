@@ -62,4 +62,4 @@ def estimate(algo: str, params: optax.Params, state: jax.Array) -> jax.Array:
 
 
 def initial_params(algo: str, clusters: int, key: jax.Array | np.ndarray) -> optax.Params:
-    return NETWORKS[algo].init(key, jnp.zeros(clusters * CLUSTER_VALUES + JOB_VALUES))["params"]
+    return NETWORKS[algo].init(jnp.asarray(key), jnp.zeros(clusters * CLUSTER_VALUES + JOB_VALUES))["params"]

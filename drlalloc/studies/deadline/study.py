@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from drlalloc.experiment.resolver import BuiltIn, Catalogue, PolicyFolder
 from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Task, Trained, resolve
 from drlalloc.experiment.user_code import PlannedCode, UserCode
+from drlalloc.learn.level import trend
 from drlalloc.messages import InputError, note
 
 from .format1 import FORMAT1
@@ -104,6 +106,16 @@ class DeadlineStudy(Study[DeadlineSettings]):
                     cells.append(Cell(keys, EVALUATE, args, {"trained": weights} if weights else {}, runs))
         return Plan(cells, data)
 
+    def closing_remark(self, trained: Trained, folder: Path) -> str | None:
+        curve = trained.curve
+        if "untrained:s_log" not in curve:
+            return None
+        checks = [curve["untrained:s_log"].iloc[0], *curve["s_log"].dropna().iloc[1:]]
+        return (
+            f"Validation S_log went from {checks[0]:.2f} to {curve['s_log'].dropna().iloc[-1]:.2f}, against "
+            f"MAF's {curve['maf:s_log'].iloc[0]:.2f}. The curve is {trend(checks).state}."
+        )
+
     def report(self, results: Results) -> Report:
         from .report import build_report
 
@@ -184,13 +196,18 @@ def _fit(settings: DeadlineSettings, algo: str, scenario: Scenario, train_seed: 
         training.decay_iterations or (DECAY_ITERATIONS if training.until_level else FIXED_ITERATIONS)[algo]
     )
     longest = LONGEST_TRAINING * decay if training.until_level else FIXED_ITERATIONS[algo]
-    recipe = training.model_dump(exclude={"workload", "gap", "until_level"}) | {
-        "algo": algo,
-        "seed": settings.seed,
-        "train_seed": train_seed,
-        "jobs": jobs,
-        "decay_iterations": decay,
-    }
+    args = FitArgs(
+        algo=algo,
+        clusters=scenario.clusters,
+        workload=scenario.workload,
+        seed=settings.seed,
+        train_seed=train_seed,
+        episodes=training.episodes,
+        jobs=jobs,
+        updates=training.updates,
+        learning_rate=training.learning_rate,
+        decay_iterations=decay,
+    )
     origin = {
         "workload": scenario.description,
         "workload_sha256": scenario.workload_hash,
@@ -199,10 +216,10 @@ def _fit(settings: DeadlineSettings, algo: str, scenario: Scenario, train_seed: 
     return Fit(
         name=f"{algo}-{train_seed}",
         learner=Task("deadline.value", f"{__package__}.training:ValueLearner"),
-        args=FitArgs(clusters=scenario.clusters, workload=scenario.workload, **recipe),
+        args=args,
         iterations=settings.iterations or longest,
         keys={"policy": algo, "train_seed": train_seed, "trained_on": scenario.description},
-        info=recipe | origin,
+        info=vars(args) | origin,
         until_level=training.until_level and not settings.iterations,
     )
 

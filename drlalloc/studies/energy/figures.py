@@ -90,7 +90,7 @@ def convergence(curves: pd.DataFrame, palette: Palette) -> Figure:
     """A row of panels for each workload trained on."""
     workloads = list(curves.groupby("workload", sort=False))
     figure, axes = panels(2 * len(workloads), columns=2, height=2.6)
-    drawn = [(*workload, metric) for workload in workloads for metric in (COST_PER_TASK, REJECTED)]
+    drawn = [(name, rows, metric) for name, rows in workloads for metric in (COST_PER_TASK, REJECTED)]
     for panel, (workload, rows, metric) in zip(axes, drawn, strict=True):
         column = f"validation_{metric.name}"
         untrained = {"dqn": rows[f"untrained:{column}"].mean()} if f"untrained:{column}" in rows else {}
