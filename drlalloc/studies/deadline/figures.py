@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from drlalloc.report.comparison import is_control
-from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_grouped_bars, panels
+from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_differences, draw_grouped_bars, panels
 from drlalloc.report.training import draw_training
 
 from .dominance import dominance
@@ -34,6 +34,18 @@ def policy_bars(summary: pd.DataFrame, title: str, palette: Palette) -> Figure:
         draw_bars(panel, rows, palette)
         panel.set_xlabel(label)
     figure.suptitle(title)
+    return figure
+
+
+def differences(paired: pd.DataFrame, title: str, palette: Palette) -> Figure:
+    """The best few, which the other figures cannot tell apart."""
+    baseline = paper_name(paired["baseline"].iloc[0])
+    paired = _named(paired).assign(baseline=baseline)
+    figure, axes = panels(3, height=1.4)
+    for panel, (metric, label) in zip(axes, METRICS.items(), strict=True):
+        draw_differences(panel, paired[paired["metric"] == metric], None, palette)
+        panel.set_xlabel(label)
+    figure.suptitle(f"{title}: paired differences from {baseline}")
     return figure
 
 

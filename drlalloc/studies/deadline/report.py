@@ -10,7 +10,7 @@ from drlalloc.report.comparison import Points, control_of, is_control
 from drlalloc.report.figures import Palette, leading
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results, select
-from drlalloc.report.statistics import difference, mean, ratio
+from drlalloc.report.statistics import difference, mean, ratio, summarise
 from drlalloc.report.training import level_table
 
 from . import figures
@@ -45,6 +45,11 @@ def build_report(results: Results, policies: Iterable[str]) -> Report:
     summary, title = by_scenario(results.summary)[label], _title(label, runs)
     drawn = {"policies": figures.policy_bars(summary, title, palette)}
     if runs["run"].nunique() > 1:
+        close = leading(select(summary, metric="s_log"), True, most=MOST_IN_DETAIL - 1)
+        if len(close) > 1:
+            best = leading(select(summary, metric="s_log"), True, most=1)[0]
+            paired = summarise(runs[runs["policy"].isin(close)], best)
+            drawn["differences"] = figures.differences(paired, title, palette)
         shown = runs[runs["policy"].isin(_in_detail(summary))]
         drawn["episodes"] = figures.episodes(shown, f"{title}, means over training seeds", palette)
     if len(scenarios) > 1:
@@ -53,7 +58,7 @@ def build_report(results: Results, policies: Iterable[str]) -> Report:
 
     comparisons = _comparisons(scenarios)
     if len(comparisons):
-        text = "Against two rules, and against the policy's own untrained network, on the same episodes."
+        text = "Against two rules, on the same episodes."
         sections.append(Section("Paired comparisons", text, tables={"comparisons": comparisons}))
     if "tmdl" in results.tables.get("curves", ()):
         sections.append(_training(results.tables["curves"], palette))
@@ -118,11 +123,10 @@ def _comparisons(scenarios: Points) -> pd.DataFrame:
             "AJER minus the rule's": difference(runs, policy, rival, "ajer").text("+.2f"),
         }
         for label, runs in scenarios.items()
-        for ran in [list(runs["policy"].unique())]
-        for policy in ran
+        for policy in runs["policy"].unique()
         if policy not in figures.RULES and not is_control(policy)
-        for rival in (*RIVALS, control_of(policy, ran))
-        if rival is not None and rival in ran
+        for rival in RIVALS
+        if rival in set(runs["policy"])
     )
 
 
