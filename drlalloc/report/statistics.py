@@ -107,18 +107,6 @@ def change(runs: pd.DataFrame, policy: str, rival: str, metric: str) -> Estimate
     return Estimate(share.mean - 1, share.low - 1, share.high - 1)
 
 
-def ratio_of_means(runs: pd.DataFrame, policy: str, baseline: str) -> Estimate:
-    """For one scenario and metric. By the delta method, the error of r is that of policy − r·baseline, rescaled."""
-    means = runs.groupby("policy")["value"].mean()
-    if policy not in means or not means.get(baseline):
-        return UNKNOWN
-    ratio = means[policy] / means[baseline]
-    scaled = runs.assign(value=runs["value"].where(runs["policy"] == policy, ratio * runs["value"]))
-    residual = paired(scaled, baseline).set_index("policy").loc[policy]
-    half = (residual["diff_high"] - residual["diff"]) / abs(means[baseline])
-    return Estimate(ratio, ratio - half, ratio + half)
-
-
 @dataclass(frozen=True)
 class _Sample:
     """One policy's values of one metric at one point."""

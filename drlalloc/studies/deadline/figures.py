@@ -7,7 +7,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from drlalloc.report.comparison import is_control
-from drlalloc.report.figures import Palette, add_legend, draw_bars, draw_differences, draw_grouped_bars, panels
+from drlalloc.report.figures import (
+    Palette,
+    add_legend,
+    draw_bars,
+    draw_differences,
+    draw_grouped_bars,
+    panels,
+)
 from drlalloc.report.training import draw_training
 
 from .dominance import dominance

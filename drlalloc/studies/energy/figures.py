@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from drlalloc.report.comparison import is_control
 from drlalloc.report.figures import (
     Palette,
     add_legend,
@@ -66,8 +67,9 @@ def bill_by_day(days: pd.DataFrame, title: str, palette: Palette) -> Figure:
     """The paper's long-run comparison, and beside it each day against Greedy, where the lines overlap."""
     daily = _named(days).pivot_table("cost", "day", ["policy", "run"], fill_value=0, sort=False)
     daily = daily.sort_index().T.groupby("policy", sort=False).mean().T
-    rivals = daily.drop(columns=["RR", "Greedy"], errors="ignore") if "Greedy" in daily else daily[[]]
-    figure, axes = panels(1 + bool(len(rivals.columns)), height=3.0)
+    close = [name for name in daily if name not in ("RR", "Greedy") and not is_control(str(name))]
+    rivals = close if "Greedy" in daily else []
+    figure, axes = panels(1 + bool(rivals), height=3.0)
     for index, (policy, cost) in enumerate(daily.items()):
         style = palette[str(policy)]
         axes[0].plot(

@@ -58,7 +58,7 @@ def build_report(results: Results, policies: Sequence[str]) -> Report:
     )
     claims = paper_claims(runs, curves)
     findings = [" ".join(_findings(rows)) for rows in list(parts.values())[:MOST_PARTS_FOUND]]
-    findings = [*dict.fromkeys(findings), *([tally(claims)] if claims else [])]
+    findings = [*dict.fromkeys(findings), *_first_episode(curves), *([tally(claims)] if claims else [])]
     title = "Energy-aware scheduling of DAG jobs"
     return Report(title, f"{INTRODUCTION}\n\n{audit}", sections, claims, findings, GLOSSARY)
 
@@ -149,10 +149,25 @@ def _saving(runs: pd.DataFrame, policy: str) -> Estimate:
     return Estimate(-more.mean, -more.high, -more.low)
 
 
+def _first_episode(curves: pd.DataFrame) -> Iterator[str]:
+    column = "validation_cost_per_task"
+    if f"untrained:{column}" not in curves:
+        return
+    for workload, rows in curves.groupby("workload", sort=False):
+        fits = rows.groupby("fit")[column]
+        yield (
+            f"In training ({workload_label(str(workload))}), validation cost per accepted task is "
+            f"{rows[f'untrained:{column}'].mean():.2f} cents untrained, {fits.first().mean():.2f} after one "
+            f"episode and {fits.last().mean():.2f} at the end."
+        )
+
+
 def _convergence(curves: pd.DataFrame, palette: Palette) -> Section:
+    if "parts" in curves:  # a later part may use only some seeds of a training, which is still one curve
+        curves = curves.assign(parts=curves["parts"].astype(str).str.split(", ").str[0])
     text = (
         "The policy without exploration on fixed validation jobs: the mean over training seeds, and their "
-        f"range. {METHOD}"
+        f"range. The table counts from the first episode on. {METHOD}"
     )
     levels = level_table(curves, "validation_cost_per_task", False, ["workload", *figures.AXES])
     return Section(
