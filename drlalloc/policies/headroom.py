@@ -8,6 +8,7 @@ and needs no fixed number of any.
 """
 
 from functools import reduce
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -15,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drlalloc.policies import recent
-from drlalloc.sim.fast.lanes import LANES, fill_lanes, settle, total
+from drlalloc.sim.fast.lanes import fill_lanes, greatest, least, total
 from drlalloc.sim.observation import Departure, Observation
 from drlalloc.sim.policy import Params, Policy
 
@@ -37,7 +38,7 @@ class Head(nn.Module):
         output = self.param("output", nn.initializers.zeros, (self.outputs, _HIDDEN))
         bypass = self.param("bypass", nn.initializers.zeros, (self.outputs, inputs))
         active = hidden @ features
-        result: Array = 0.5 * (output @ settle(jnp.where(active > 0, active, 0)) + bypass @ features)
+        result: Array = 0.5 * (output @ jnp.where(active > 0, active, 0) + bypass @ features)
         return result
 
 
@@ -55,7 +56,10 @@ class Headroom(Policy):
         return recent.first_memory(obs)
 
     def score(self, params: Params, memory: recent.Recent, obs: Observation) -> Array:
-        return _score(params, memory, obs)
+        outlook = _outlook(memory, obs)
+        price, shape = _prices(params["price"], memory, obs, outlook)
+        gain = (1 - price) - outlook.stay * (_room_lost(params["room"], memory, obs, outlook) + shape)
+        return jnp.where(gain > 0, gain, -jnp.inf)
 
     def placed(self, memory: recent.Recent, obs: Observation, dc: Array) -> recent.Recent:
         return recent.remember(memory, obs, accepted=True)
@@ -75,7 +79,7 @@ def _squash(ratio: Array) -> Array:
 def _copies(free: Array, per_unit: Array) -> Array:
     """How many of each size fit in each DC, as a real number: [dcs, slots]."""
     ratios = [(room[:, None] + 1e-15) * each for room, each in zip(free, per_unit, strict=True)]
-    return settle(reduce(lambda a, b: jnp.where(a < b, a, b), ratios, jnp.float32(1000)))
+    return least([jnp.float32(1000), *ratios])
 
 
 def _worth(copies: Array, weights: Array) -> Array:
@@ -89,88 +93,82 @@ def _worth(copies: Array, weights: Array) -> Array:
     return reduce(jnp.add, steps + curves)
 
 
-def _rows(features: list[Array]) -> Array:
-    return settle(jnp.stack([settle(jnp.broadcast_to(row, (LANES,))) for row in features]))
+class _Outlook(NamedTuple):
+    """How scarce things are, as the offered job finds them. Each is [resources] unless it says."""
+
+    capacity: Array
+    free: Array
+    typical: Array  # a usual job's demand times its stay
+    pressure: Array  # what the cluster would hold if it lost nothing, as a share of its capacity
+    scarcity: Array  # sums to 1
+    stay: Array  # the job's own, over that of a usual one
+    cost: Array  # [slots] each size's demand for the scarce resources times its stay, in usual jobs
+    own_cost: Array
+    # The pressure from sizes that cost no more than a given one: above 1, even they would not all fit.
+    rival_pressure: Array  # [slots]
+    own_pressure: Array
 
 
-def _score(params: Params, memory: recent.Recent, obs: Observation) -> Array:
-    dcs, resources = obs.free.shape
+def _outlook(memory: recent.Recent, obs: Observation) -> _Outlook:
     capacity, free = total(obs.capacity.T), total(obs.free.T)
-    free_share = free / capacity
     typical = memory.offered + _TINY * capacity
-    # Little's law: what the cluster would hold if it lost nothing, as a share of its capacity.
-    pressure = settle(memory.used * (typical / (memory.accepted + 0.05 * typical)) * 1.05)
+    pressure = memory.used * (typical / (memory.accepted + 0.05 * typical)) * 1.05  # Little's law
     scarcity = (pressure + 0.01) ** 4
-    scarcity = settle(scarcity / scarcity.sum())
-
-    # A size's cost is its demand for the scarce resources times its stay, in typical jobs.
-    stay = recent.stay_of(memory, obs.demand)
-    rate = settle(scarcity / typical)
-    cost = settle(rate @ memory.sizes * memory.stays)
-    own_cost = stay * (rate * obs.demand).sum()
+    scarcity = scarcity / scarcity.sum()
+    stay, rate = recent.stay_of(memory, obs.demand), scarcity / typical
+    cost, own_cost = rate @ memory.sizes * memory.stays, stay * (rate * obs.demand).sum()
     work = memory.frequencies * memory.stays * memory.sizes
-    work = settle(work * settle(pressure / (total(work) + _TINY * capacity))[:, None])
-    # The pressure from sizes that cost no more than this one: above 1, even they would not all fit.
-    rival_pressure = _largest(work @ settle((cost[:, None] <= cost).astype(jnp.float32)))
-    own_pressure = work @ settle((cost <= own_cost * (1 + 1e-4)).astype(jnp.float32))
+    work = work * (pressure / (total(work) + _TINY * capacity))[:, None]
+    rivals = greatest(list(work @ (cost[:, None] <= cost).astype(jnp.float32)))
+    own = work @ (cost <= own_cost * (1 + 1e-4)).astype(jnp.float32)
+    return _Outlook(capacity, free, typical, pressure, scarcity, stay, cost, own_cost, rivals, own)
 
-    per_unit = settle((1 + 1e-5) / jnp.where(memory.sizes > 0, memory.sizes, 1e-20))
-    before = _copies(settle(obs.free.T), per_unit)
-    after = _copies(settle(jnp.where(obs.share_after > 0, obs.share_after * obs.capacity, 0).T), per_unit)
-    vacancies = jnp.ones(dcs, jnp.float32) @ settle(jnp.floor(before))
-    dc_share = settle(_largest(memory.sizes * settle(dcs / capacity)[:, None]))
-    size_features = _rows(
-        [
-            jnp.float32(1),
-            _squash(cost),
-            _squash(4 * dc_share),
-            4 * jnp.clip(dc_share - 0.5, -0.1, 0.1) + 0.5 * (dc_share > 0.5 + _TINY),
-            2 * _squash(rival_pressure),
-            _squash(8 * memory.frequencies),
-            2 / (1 + vacancies),
-            _squash(vacancies / 8),
-            _squash(vacancies / (30 * memory.frequencies + 0.1)),
-            2 * _squash(pressure.max()),
-            _squash(6 * (scarcity * free_share).sum()),
-            _squash(own_cost),
-        ]
-    )
-    prior = jnp.array([0.5, 0, 0, 0.5, 0, 0])[:, None]
-    weights = settle(
-        (prior + jnp.asarray(Head(_ROOM_TERMS).apply({"params": params["room"]}, size_features)))
-        * memory.frequencies
-    )
-    room_lost = total(_worth(before, weights) - _worth(after, weights))
 
-    relative = stay * obs.demand / typical
-    resource_features = fill_lanes(
-        settle(
-            jnp.stack(
-                [
-                    jnp.ones_like(capacity),
-                    _squash(relative),
-                    2 * _squash(pressure),
-                    2 * _squash(own_pressure),
-                    _squash(6 * free_share),
-                    _squash(free / (10 * typical)),
-                    2 * scarcity - 1,
-                    4 * (free_share + memory.used - 1),
-                ]
-            )
-        )
-    )
-    terms = jnp.asarray(Head(_PRICE_TERMS).apply({"params": params["price"]}, resource_features))
-    level, bend, corner = terms[:, :resources]
-    price = jnp.exp(jnp.minimum(level - 2 + 2 * _squash(own_pressure) - _squash(6 * free_share), 5))
+def _room_lost(params: Params, memory: recent.Recent, obs: Observation, outlook: _Outlook) -> Array:
+    """[dcs] the fall in each DC's worth to the remembered sizes."""
+    dcs, per_unit = len(obs.fits), (1 + 1e-5) / jnp.where(memory.sizes > 0, memory.sizes, 1e-20)
+    before = _copies(obs.free.T, per_unit)
+    after = _copies(jnp.where(obs.share_after > 0, obs.share_after * obs.capacity, 0).T, per_unit)
+    vacancies = jnp.ones(dcs, jnp.float32) @ jnp.floor(before)
+    dc_share = greatest(list(memory.sizes * (dcs / outlook.capacity)[:, None]))
+    features = [
+        jnp.float32(1),
+        _squash(outlook.cost),
+        _squash(4 * dc_share),
+        4 * jnp.clip(dc_share - 0.5, -0.1, 0.1) + 0.5 * (dc_share > 0.5 + _TINY),
+        2 * _squash(outlook.rival_pressure),
+        _squash(8 * memory.frequencies),
+        2 / (1 + vacancies),
+        _squash(vacancies / 8),
+        _squash(vacancies / (30 * memory.frequencies + 0.1)),
+        2 * _squash(outlook.pressure.max()),
+        _squash(6 * (outlook.scarcity * (outlook.free / outlook.capacity)).sum()),
+        _squash(outlook.own_cost),
+    ]
+    learned = Head(_ROOM_TERMS).apply({"params": params}, jnp.stack(jnp.broadcast_arrays(*features)))
+    weights = (jnp.array([0.5, 0, 0, 0.5, 0, 0])[:, None] + jnp.asarray(learned)) * memory.frequencies
+    return total(_worth(before, weights) - _worth(after, weights))
+
+
+def _prices(
+    params: Params, memory: recent.Recent, obs: Observation, outlook: _Outlook
+) -> tuple[Array, Array]:
+    """What the job's resources cost anywhere, and [dcs] what it does to the shape of the capacity left."""
+    relative, free_share = outlook.stay * obs.demand / outlook.typical, outlook.free / outlook.capacity
+    features = [
+        jnp.ones_like(free_share),
+        _squash(relative),
+        2 * _squash(outlook.pressure),
+        2 * _squash(outlook.own_pressure),
+        _squash(6 * free_share),
+        _squash(outlook.free / (10 * outlook.typical)),
+        2 * outlook.scarcity - 1,
+        4 * (free_share + memory.used - 1),
+    ]
+    terms = jnp.asarray(Head(_PRICE_TERMS).apply({"params": params}, fill_lanes(jnp.stack(features))))
+    level, bend, corner = terms[:, : len(relative)]
+    price = jnp.exp(jnp.minimum(level - 2 + 2 * _squash(outlook.own_pressure) - _squash(6 * free_share), 5))
     # What is left of each resource matters by itself too: stranding the last of it, or spreading it evenly.
     now, left = fill_lanes(obs.free_share.T), fill_lanes(jnp.where(obs.share_after > 0, obs.share_after, 0).T)
-    shape = settle(bend[:, None] * (now**2 - left**2) + corner[:, None] * (jnp.sqrt(now) - jnp.sqrt(left)))
-    gain = settle(1 - (price * relative).sum()) - stay * (
-        room_lost + 0.5 * reduce(jnp.add, list(shape))[:dcs]
-    )
-    return jnp.where(gain > 0, gain, -jnp.inf)
-
-
-def _largest(rows: Array) -> Array:
-    largest: Array = reduce(lambda a, b: jnp.where(a > b, a, b), list(rows))
-    return largest
+    shape = bend[:, None] * (now**2 - left**2) + corner[:, None] * (jnp.sqrt(now) - jnp.sqrt(left))
+    return (price * relative).sum(), 0.5 * reduce(jnp.add, list(shape))[: len(obs.fits)]

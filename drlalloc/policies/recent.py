@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from drlalloc.sim.fast.lanes import LANES, fill_lanes, settle, total
+from drlalloc.sim.fast.lanes import LANES, fill_lanes, total
 from drlalloc.sim.observation import Observation
 
 _HORIZON = 500  # arrivals that the running means reach back
@@ -66,7 +66,7 @@ def remember(memory: Recent, obs: Observation, accepted: bool) -> Recent:
     # Frequencies order as their bits do, which leaves the lowest bits for the slot's index.
     known = _matches(memory, obs.demand)
     rarity = jnp.where(known, -LANES, lax.bitcast_convert_type(memory.frequencies, jnp.int32))
-    rank = settle((rarity & -LANES) | jnp.arange(LANES))
+    rank = (rarity & -LANES) | jnp.arange(LANES)
     slot = rank == rank.min()
     kept = known | ~slot
     frequencies = blend(memory.frequencies, slot)

@@ -5,6 +5,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
+from drlalloc.sim.fast.lanes import greatest, least
 from drlalloc.sim.observation import Observation
 
 Weights = dict[str, Array]
@@ -38,12 +39,6 @@ def shape_score(weights: Weights, obs: Observation, largest: Array) -> Array:
     return score
 
 
-def least(rows: list[Array]) -> Array:
-    """A float minimum that vectorises, since it need not mind NaN."""
-    smallest: Array = reduce(lambda a, b: jnp.where(a < b, a, b), rows)
-    return smallest
-
-
 def _spread(shares: Array, capacity: Array) -> Array:
     lowest = least([jnp.where(whole > 0, share, 1) for share, whole in zip(shares, capacity, strict=True)])
-    return -least(list(-shares)) - lowest
+    return greatest(list(shares)) - lowest

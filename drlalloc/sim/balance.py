@@ -10,6 +10,8 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
+from drlalloc.sim.fast.lanes import greatest, least
+
 Rows = Iterable[Array]
 
 # Four shares of at least 2^-31 multiply without underflow, which saves three logarithms in four.
@@ -21,11 +23,11 @@ def _filled(shares: Rows, present: Rows, absent: float) -> list[Array]:
 
 
 def minimum_availability(shares: Rows, present: Rows) -> Array:
-    return reduce(lambda a, b: jnp.where(a < b, a, b), _filled(shares, present, 1))
+    return least(_filled(shares, present, 1))
 
 
 def minimum_utilization(shares: Rows, present: Rows) -> Array:
-    return 1 - reduce(lambda a, b: jnp.where(a > b, a, b), _filled(shares, present, 0))
+    return 1 - greatest(_filled(shares, present, 0))
 
 
 def balance_index(shares: Rows, present: Rows) -> Array:

@@ -1,5 +1,8 @@
 """Arithmetic shaped so that XLA gives it whole vector registers inside the simulation loop."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -19,9 +22,18 @@ def fill_lanes(array: Array, axis: int = -1) -> Array:
 
 
 def settle(array: Array) -> Array:
-    """Keep XLA from fusing the making of this array into a consumer that would do it one value at a time."""
+    """Keep XLA from simplifying across this array, which would undo its padding or its layout."""
     settled: Array = lax.optimization_barrier(array)
     return settled
+
+
+def least(rows: Sequence[Array]) -> Array:
+    """An elementwise minimum that vectorises, since unlike `jnp.minimum` it need not pass NaN on."""
+    return reduce(lambda a, b: jnp.where(a < b, a, b), rows)
+
+
+def greatest(rows: Sequence[Array]) -> Array:
+    return reduce(lambda a, b: jnp.where(a > b, a, b), rows)
 
 
 def total(rows: Array) -> Array:
