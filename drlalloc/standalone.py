@@ -47,6 +47,10 @@ def choose_once(
         policy: Policy = UserPolicy(given)
     elif "code" in info:
         raise InputError(f"These weights are for {info['code']}. Name it too: load_policy(folder, policy).")
+    elif info.get("algo") == "kubernetes":
+        raise InputError(
+            f"{label} is a scheduler's configuration. Give its scheduler.yaml to kube-scheduler."
+        )
     elif info.get("devices") or info.get("labels"):
         raise InputError(f"{label} was trained on devices or labels, which three plain arrays do not show.")
     else:

@@ -1,30 +1,26 @@
 """From the user's policy names to what each cell needs: a spec, and any weights or fit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from drlalloc.experiment.policy_folder import load_policy
 from drlalloc.experiment.resolver import BuiltIn, NamedPolicy, PolicyFolder, StudyFile
-from drlalloc.experiment.study import Context, Fit, Task, Trained
+from drlalloc.experiment.study import Context, Fit, Trained
 from drlalloc.experiment.user_code import UserCode
 from drlalloc.messages import InputError, note
 from drlalloc.policies.catalogue import CATALOGUE, PAPER_POLICIES, PolicySpec
 from drlalloc.policies.kubernetes_yaml import read_profiles
 from drlalloc.sim.scenario import Scenario
-from drlalloc.sim.streams import run_length
 from drlalloc.studies.placement.cases import Case
 from drlalloc.studies.placement.clusters import build_clusters
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
 from drlalloc.studies.placement.settings import TRAINING_SETTINGS, PlacementSettings
 from drlalloc.studies.placement.training.fits import Training
 from drlalloc.studies.placement.training.scheduler import is_tuned_scheduler, profile_of
-from drlalloc.studies.placement.training.trials import Trials
+from drlalloc.studies.placement.tuned_baselines import TUNED
 from drlalloc.studies.placement.workloads import Workload
 
-TRUNK = Task("placement.trunk", "drlalloc.studies.placement.training.trunk:TrunkTuner")
-ALIGNMENT = Task("placement.alignment", "drlalloc.studies.placement.training.lifetime_fit:AlignmentTuner")
-_TUNING_JOBS = 100_000
 _FOLDER_SETTINGS = {"algo", "network", "resources", "dcs", "workload", "data"}
 
 
@@ -41,10 +37,8 @@ class Candidate:
         return spec_of_code(self.policy, scenario) if isinstance(self.policy, UserCode) else self.policy
 
     def fits(self, workload: Workload, scenario: Scenario) -> dict[str, Fit | Trained]:
-        if self.policy == PolicySpec("trunk-reservation"):
-            return {"trained": _tuning(workload, scenario)}
-        if self.policy == PolicySpec("lifetime-alignment"):
-            return {"trained": _alignment(workload, scenario)}
+        if self.trained is None and isinstance(self.policy, PolicySpec) and self.policy.name in TUNED:
+            return {"trained": TUNED[self.policy.name](workload, scenario)}
         return {} if self.trained is None else {"trained": self.trained}
 
 
@@ -70,8 +64,10 @@ def line_up(
     if not settings.train_seeds and not any(
         isinstance(each, BuiltIn) and each.untrained for each in policies
     ):
+        # The objective also says which metric a report leads with.
         settings.note_unused(
-            *TRAINING_SETTINGS, when="unless policies are trained here, with --set train_seeds=1"
+            *(name for name in TRAINING_SETTINGS if name != "objective"),
+            when="unless policies are trained here, with --set train_seeds=1",
         )
     candidates = []
     for policy in policies:
@@ -219,24 +215,3 @@ def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> N
         note(
             f"{candidate.label} is being evaluated on its own training jobs, which flatters it. Use --split test."
         )
-
-
-def _alignment(workload: Workload, scenario: Scenario) -> Fit:
-    training = replace(
-        scenario, source=workload.source("train"), warmup=0, jobs=None, erlangs=None, resampled=False
-    )
-    trials = Trials(training, training, "machines_on", (scenario.erlangs,) if scenario.erlangs else ())
-    name = f"lifetime-alignment-{training.source.family}-{scenario.cluster.dcs}"
-    return Fit(name, ALIGNMENT, trials, 1, {"policy": "lifetime-alignment", "workload": workload.name})
-
-
-def _tuning(workload: Workload, scenario: Scenario) -> Fit:
-    """The same scenario on validation jobs, at a length that keeps the search quick."""
-    source = workload.source("validation")
-    if scenario.erlangs is None:
-        validation = replace(scenario, source=source, warmup=0, jobs=_TUNING_JOBS, resampled=False)
-    else:
-        warmup, jobs = run_length(source, scenario.erlangs, None, None)
-        validation = replace(scenario, source=source, warmup=warmup, jobs=jobs)
-    name = f"trunk-reservation-{source.family}-{scenario.cluster.dcs}-{scenario.erlangs or scenario.scale:g}"
-    return Fit(name, TRUNK, validation, 1, {"policy": "trunk-reservation", "workload": workload.name})

@@ -14,6 +14,7 @@ from drlalloc.studies.placement.report.allocation import allocation_sections, pu
 from drlalloc.studies.placement.report.claims import judge_all, learner
 from drlalloc.studies.placement.report.metrics import METRICS, metric_named
 from drlalloc.studies.placement.report.planner import Advice, advise
+from drlalloc.studies.placement.report.scoreboard import scoreboard_findings, scoreboard_sections
 from drlalloc.studies.placement.report.series import Series, parts_text, series_of
 from drlalloc.studies.placement.report.tables import metric_table
 from drlalloc.studies.placement.report.wording import ABLATION, SOURCES, Wording
@@ -40,6 +41,7 @@ def build_report(results: Results) -> Report:
     advice = Advice() if claims else advise(list(series_of(results, every_axis=True)))
     sections = [
         *_readings(claims),
+        *scoreboard_sections(series, palette),
         *advice.sections,
         *allocation_sections(series, palette),
         *_waits(series, palette),
@@ -50,7 +52,7 @@ def build_report(results: Results) -> Report:
         *learning.learning_sections(curves, timings, words, palette, parts_text(series)),
     ]
     # A sweep opens with its answer, and a study of several parts on our own workloads with the best policies.
-    leaders = list(findings.leader_findings(series))
+    leaders = list(scoreboard_findings(series)) or list(findings.leader_findings(series))
     is_sweep = words.own_data or len(results.settings) == 1
     general = [*advice.findings, *leaders] if is_sweep else [*leaders, *advice.findings]
     sentences = [

@@ -20,6 +20,8 @@ _SUBJECTS = {
     "wait_p95": "the 95th-percentile wait",
     "waited": "the share of jobs that waited",
     "allocated": "the capacity allocated",
+    "blocking_weighted": "the work blocked",
+    "machines_on": "the number of machines on",
 }
 _MOST_SERIES = 5
 _MOST_PAPER_SERIES = 2

@@ -66,7 +66,7 @@ def metric_named(name: str) -> Metric:
     return METRICS.get(name, Metric(name))
 
 
-def key_metrics(measured: Collection[str]) -> list[Metric]:
+def key_metrics(measured: Collection[str], objective: str | None = None) -> list[Metric]:
     """The one that decides comes first. A metric that only a flag adds shows that the flag was given."""
     if "allocated" in measured:
         names = ["allocated", "blocking"]
@@ -74,4 +74,6 @@ def key_metrics(measured: Collection[str]) -> list[Metric]:
         names = ["wait_mean", "wait_p95", "waited", "blocking", "machines_on"]
     else:
         names = ["blocking", "blocking_weighted", "machines_on"]
+    if objective in names:
+        names.sort(key=lambda name: name != objective)
     return [METRICS[name] for name in names if name in measured]

@@ -16,6 +16,7 @@ from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.training.fits import reading
 
 MARKED_DCS = (11, 18, 21, 26)  # the counts that the paper's Fig. 8 shows
+REFERENCE = "clairvoyant"  # it cannot be deployed, so it never counts as the best
 _AXES = {
     "load": "Offered load",
     "fill": "Requests over capacity",
@@ -62,11 +63,13 @@ class Series:
 
     @property
     def contenders(self) -> list[str]:
-        return [policy for policy in self.policies if not is_control(policy)] or self.policies
+        return [
+            policy for policy in self.policies if not is_control(policy) and policy != REFERENCE
+        ] or self.policies
 
     @cached_property
     def key_metrics(self) -> list[Metric]:
-        return key_metrics(set(self.summary["metric"]))
+        return key_metrics(set(self.summary["metric"]), self.settings.objective)
 
     @property
     def title(self) -> str:
