@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from drlalloc.gym_registration import register_with_gymnasium
 
 if TYPE_CHECKING:
-    from drlalloc.api import TrainedPolicy, evaluate, load_policy, make_env, plot, train
+    from drlalloc.api import TrainedPolicy, evaluate, load_policy, make_env, plan, plot, train
     from drlalloc.messages import InputError
+    from drlalloc.planning.decision import FleetPlan
     from drlalloc.sim.observation import Observation
     from drlalloc.sim.policy import Policy
 
 __all__ = [
+    "FleetPlan",
     "InputError",
     "Observation",
     "Policy",
@@ -22,6 +24,7 @@ __all__ = [
     "evaluate",
     "load_policy",
     "make_env",
+    "plan",
     "plot",
     "train",
 ]

@@ -18,6 +18,7 @@ from drlalloc.experiment.resolver import PolicyLabels, WithWeights
 from drlalloc.experiment.result_folder import load_results
 from drlalloc.experiment.study import Context, find_study
 from drlalloc.messages import python_words
+from drlalloc.planning.decision import FleetPlan, decision_of
 from drlalloc.sim.policy import Policy
 from drlalloc.traces.fetch import traces_folder
 
@@ -114,6 +115,35 @@ def evaluate(
         return commands.run(
             chosen, context, None if out is None else Path(out), _HERE, "drlalloc.evaluate"
         ).summary
+
+
+def plan(
+    workload: PathLike,
+    cluster: PathLike,
+    *,
+    policies: PolicyLike | Iterable[PolicyLike] | Mapping[str, PolicyLike] = (),
+    baseline: PolicyLike | None = None,
+    out: PathLike | None = None,
+    **settings: Any,
+) -> FleetPlan:
+    """`drlalloc plan`: the cheapest fleet from the catalogue `cluster`, and its policy. Keywords are settings.
+
+    With `out`, fleet.csv and the report go to that folder, where the search can be resumed.
+    """
+    from drlalloc.planning.command import run_plan
+
+    with python_words():
+        labels = _labels(None)
+        names = labels.of_all(_with_code(policies)) or None
+        named = {"policies": names, "baseline": None if baseline is None else _label(labels, baseline)}
+        chosen = load_experiment(
+            None, ["plan"], _plain(settings | named | {"workload": workload, "cluster": cluster})
+        )
+        context = Context("plan", traces_folder(None), functions=labels.objects)
+        results = run_plan(chosen, context, None if out is None else Path(out), _HERE, "drlalloc.plan")
+    if out is not None:
+        plot(out)
+    return decision_of(results)
 
 
 def plot(folder: PathLike) -> Path:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 experiment_argument = click.argument("experiment", required=False)
 
 
-def _prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Experiment, Context, Compute]:
+def prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Experiment, Context, Compute]:
     from drlalloc.experiment.definition import load_experiment
     from drlalloc.experiment.executors import Compute
     from drlalloc.experiment.study import Context
@@ -37,11 +37,11 @@ def _prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Exp
     return load_experiment(name, layers, given, parts, assignments), context, compute
 
 
-def _command_line() -> str:
+def command_line() -> str:
     return shlex.join(["drlalloc", *sys.argv[1:]])
 
 
-def _plot(folder: Path) -> Report:
+def draw_report(folder: Path) -> Report:
     from drlalloc.experiment.result_folder import load_results
     from drlalloc.experiment.study import find_study
     from drlalloc.report.page import write_report
@@ -50,7 +50,7 @@ def _plot(folder: Path) -> Report:
     return write_report(find_study(str(results.manifest.get("study"))).report, results, folder)
 
 
-def _print_findings(report: Report) -> None:
+def print_findings(report: Report) -> None:
     for warning in report.warnings:
         note(warning)
     for finding in report.findings:
@@ -74,8 +74,8 @@ def train(experiment: str | None, out: Path, **flags: Any) -> None:
     """Train a policy into a folder that --policy accepts."""
     from drlalloc.experiment import commands
 
-    chosen, context, compute = _prepare("train", experiment, flags)
-    trained = commands.train(chosen, context, out, compute, _command_line())
+    chosen, context, compute = prepare("train", experiment, flags)
+    trained = commands.train(chosen, context, out, compute, command_line())
     seconds = trained.curve["seconds"].sum()
     # A bare name such as headroom would mean the built-in policy.
     folder = f"./{out}" if str(out) in chosen.study.policies else str(out)
@@ -110,12 +110,10 @@ def evaluate(
     from drlalloc.experiment import commands
     from drlalloc.files import csv_text, refuse_overwriting, write_atomic
 
-    chosen, context, compute = _prepare(
-        "evaluate", experiment, flags | {"placements": placements is not None}
-    )
+    chosen, context, compute = prepare("evaluate", experiment, flags | {"placements": placements is not None})
     if placements:
         refuse_overwriting(placements, chosen.inputs(context.traces), "--placements")
-    results = commands.run(chosen, context, None, compute, _command_line())
+    results = commands.run(chosen, context, None, compute, command_line())
     tables = {"summary": results.summary, "runs": results.runs, **results.tables}
     for wanted in filter(None, [show, "placements" if placements else None]):
         if wanted not in tables:
@@ -144,8 +142,8 @@ def sweep(experiment: str | None, out: Path, **flags: Any) -> None:
     """Evaluate policies over a range of scenarios into a folder. Run it again to resume."""
     from drlalloc.experiment import commands
 
-    chosen, context, compute = _prepare("sweep", experiment, flags)
-    commands.run(chosen, context, out, compute, _command_line())
+    chosen, context, compute = prepare("sweep", experiment, flags)
+    commands.run(chosen, context, out, compute, command_line())
     click.echo(f"Wrote {out / 'summary.csv'}. Draw the figures with: drlalloc plot {shlex.quote(str(out))}")
 
 
@@ -153,7 +151,7 @@ def sweep(experiment: str | None, out: Path, **flags: Any) -> None:
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def plot(folder: Path) -> None:
     """Draw the figures and report.html of a result folder."""
-    _print_findings(_plot(folder))
+    print_findings(draw_report(folder))
     click.echo(f"Wrote {folder / 'report.html'}")
 
 
@@ -170,15 +168,15 @@ def reproduce(studies: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     from drlalloc.experiment import commands
     from drlalloc.report.claims import claims_table
 
-    prepared = [_prepare("reproduce", name, flags) for name in studies or [None]]
+    prepared = [prepare("reproduce", name, flags) for name in studies or [None]]
     for chosen, context, compute in prepared:
         name = chosen.name + "-quick" * context.quick
         folder = out if out and len(prepared) == 1 else (out or Path("out")) / name
-        commands.run(chosen, context, folder, compute, _command_line())
-        report = _plot(folder)
+        commands.run(chosen, context, folder, compute, command_line())
+        report = draw_report(folder)
         if report.claims:
             click.echo(aligned(claims_table(report.claims)[["number", "scope", "verdict", "claim"]]))
-        _print_findings(report)
+        print_findings(report)
         click.echo(f"Wrote {folder / 'report.html'}" + " (quick run)" * context.quick)
 
 

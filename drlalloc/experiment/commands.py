@@ -48,7 +48,7 @@ def train(experiment: Experiment, context: Context, out: Path, compute: Compute,
     with locked(out) as stored:
         if stored:
             Visit(out, stored, experiment, context, digests).check_training(fit)
-        manifest = _manifest(experiment, context, command, stored, identity=digests.of_training(fit))
+        manifest = new_manifest(experiment, context, command, stored, identity=digests.of_training(fit))
         folder = Folder(out, manifest, experiment.study, Contents())
         if not stored:
             folder.write_manifest()
@@ -73,7 +73,7 @@ def run(
         )
         names = _fit_names(work, contents, out)
         fits = {name: identity for identity, name in names.items()}
-        manifest = _manifest(
+        manifest = new_manifest(
             experiment, context, command, stored, identity=work.identity, data=work.data, fits=fits
         )
         store = (
@@ -99,7 +99,7 @@ def run(
     return results
 
 
-def _manifest(
+def new_manifest(
     experiment: Experiment, context: Context, command: str, stored: Manifest | None, **fields: object
 ) -> dict[str, object]:
     return {

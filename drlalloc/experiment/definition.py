@@ -25,7 +25,7 @@ FORMAT = 1
 DEFAULT = "placement"
 # Text pasted from a web page has no-break spaces. Those inside values are left alone.
 _NO_BREAK_AROUND_KEY = re.compile(r"^[\w.\u00a0 -]+=[\u00a0 ]*", re.MULTILINE)
-_LAYERS = ("train", "evaluate", "sweep", "reproduce", "quick")
+_LAYERS = ("train", "evaluate", "sweep", "plan", "reproduce", "quick")
 
 
 @dataclass(frozen=True)

@@ -111,10 +111,13 @@ class Visit:
         return difference(self._experiment, self._stored)
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise InputError(
-            f"{self._path} was made with other settings ({reason}). "
-            "It is left as it is: choose another --out, or delete it."
-        ) from None
+        raise other_settings(self._path, reason) from None
+
+
+def other_settings(path: Path, reason: str) -> InputError:
+    return InputError(
+        f"{path} was made with other settings ({reason}). It is left as it is: choose another --out, or delete it."
+    )
 
 
 def _left_out(cells: list[StoredCell], work: Work) -> list[StoredCell]:

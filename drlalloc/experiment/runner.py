@@ -59,7 +59,7 @@ def run_fits(fits: Mapping[str, Fit], workers: Workers, store: Store, digests: D
     with _progress("training", sum(fit.iterations for fit in fits.values()), "it") as progress:
         for name in fits:
             carry_on(name, store.checkpoint(name))
-        for name, (checkpoint, notes) in _drain(queue, workers):
+        for name, (checkpoint, notes) in drain(queue, workers):
             store.save_checkpoint(name, checkpoint)
             for text in notes:
                 note(text)
@@ -96,7 +96,7 @@ def finish_cells(
             task = partial(run_cell, cell.function, cell.args, fits, workers.threads, runs)
             queue.append((name, partial(stamped, task)))
     with _progress("evaluating", len(queue), "cell") as progress:
-        for name, (tables, versions) in _drain(queue, workers):
+        for name, (tables, versions) in drain(queue, workers):
             planned = longest[name]
             stored = finished[planned.identity]
             block = Block(tables, (planned.cell.runs or 0) - stored.runs, versions)
@@ -106,7 +106,7 @@ def finish_cells(
     return finished
 
 
-def _drain(queue: Queue, workers: Workers) -> Iterator[tuple[str, Any]]:
+def drain(queue: Queue, workers: Workers) -> Iterator[tuple[str, Any]]:
     """Results as they finish. The caller may add to the queue meanwhile."""
     running: dict[Future[Any], str] = {}
     while queue or running:

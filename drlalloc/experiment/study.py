@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from drlalloc.experiment.format1 import Format1
     from drlalloc.learn.checkpoint import Stretch
+    from drlalloc.planning.problem import Request
     from drlalloc.report.page import Report
     from drlalloc.report.results import Results
 
@@ -39,7 +40,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 @dataclass(frozen=True)
 class Context:
-    command: str  # train, evaluate, sweep or reproduce
+    command: str  # train, evaluate, sweep, plan or reproduce
     traces: Path
     quick: bool = False
     # Policies given to the Python API as functions, by name.
@@ -125,6 +126,10 @@ class Study(ABC, Generic[SettingsT]):
     @abstractmethod
     def report(self, results: Results) -> Report:
         """Figures, tables and claims for whatever rows the results hold."""
+
+    def fleet_request(self, settings: SettingsT, context: Context) -> Request:
+        """What `drlalloc plan` searches."""
+        raise InputError(f"The study {self.name} has no machines to plan. Use a placement experiment.")
 
     def headline(self, results: Results) -> Headline:
         """The metrics that `drlalloc evaluate` shows unless asked for all."""

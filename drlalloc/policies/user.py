@@ -50,7 +50,11 @@ class UserPolicy(Policy):
 
 def plan_code(code: UserCode, scenario: Scenario) -> PlannedCode:
     """Traces every method and tries any weights, so that a mistake is reported before any work is done."""
-    policy, example = UserPolicy(code), Simulation(scenario).example()
+    return plan_on(code, Simulation(scenario).example())
+
+
+def plan_on(code: UserCode, example: Observation) -> PlannedCode:
+    policy = UserPolicy(code)
     if code.trained is not None:
         restored(code.trained.weights, jax.eval_shape(policy.init, example.key, example), code.label)
     found = fingerprint(_everything(policy), example, label=code.label)

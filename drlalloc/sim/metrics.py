@@ -152,7 +152,10 @@ class Meter:
 
     def waits(self, schedule: Schedule) -> Values:
         stream = schedule.stream
-        waits = self.wait_ticks(schedule)[stream.warmup :] * float(stream.tick)
+        return self.wait_metrics(self.wait_ticks(schedule)[stream.warmup :] * float(stream.tick))
+
+    @staticmethod
+    def wait_metrics(waits: np.ndarray) -> Values:
         return {
             "waited": float((waits > 0).mean()),
             "wait_mean": float(waits.mean()),

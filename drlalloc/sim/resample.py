@@ -41,18 +41,25 @@ class Resampler:
         counts = np.bincount((self._replay.arrival[self._fixed :] - self._start) // self.block)
         return len(self._replay) + math.ceil(4 * math.sqrt((np.diff(counts) ** 2).sum() / 2))
 
-    def draw(self, random: np.random.Generator) -> Stream:
+    def draw(self, random: np.random.Generator, parts: int = 1) -> Stream:
+        """With several `parts`, each part of a block is drawn apart, so that bursts meet that never did."""
         replay, (whole, rest) = self._replay, divmod(self._span, self.block)
-        nearby = np.arange(whole + 1) + random.integers(-REACH, REACH + 1, whole + 1)
-        pieces = []
-        # The file ends part of the way through a block, so the early part of a block occurs once more.
-        for begin, end, count in ((0, rest, whole + 1), (rest, self.block, whole)):
-            for slot, taken in enumerate(_reflected(nearby[:count], count).tolist()):
-                edges = self._start + taken * self.block + np.array([begin, end])
-                rows = np.arange(*np.maximum(np.searchsorted(replay.arrival, edges), self._fixed))
-                pieces.append((rows, np.full(len(rows), (slot - taken) * self.block)))
-        first = (np.arange(self._fixed), np.zeros(self._fixed, np.int64))
-        rows, shift = map(np.concatenate, zip(first, *pieces, strict=True))
+        cuts = np.array([self.block * part // parts for part in range(parts + 1)])
+        edges = np.unique(np.append(cuts, rest))
+        # The file ends part of the way through a block, so the early pieces of a block occur once more.
+        counts = whole + (edges[:-1] < rest)
+        slot, piece = np.nonzero(np.arange(whole + 1)[:, None] < counts)
+        steps = random.integers(-REACH, REACH + 1, (whole + 1, parts))
+        taken = _reflected(
+            slot + steps[slot, np.searchsorted(cuts, edges[piece], "right") - 1], counts[piece]
+        )
+        first, stop = (
+            np.searchsorted(replay.arrival, self._start + taken * self.block + edge).clip(min=self._fixed)
+            for edge in (edges[piece], edges[piece + 1])
+        )
+        first, jobs = np.append(0, first), np.append(self._fixed, stop - first)
+        rows = np.repeat(first + jobs - np.cumsum(jobs), jobs) + np.arange(jobs.sum())
+        shift = np.repeat(np.append(0, (slot - taken) * self.block), jobs)
         if len(rows) == replay.warmup:
             return replay  # a run needs a job to count
         order = np.argsort(replay.arrival[rows] + shift, kind="stable")
@@ -70,9 +77,9 @@ def _block_length(span: int, day: float) -> int:
     return max(1, round(day * math.ceil(span / day / _MOST_BLOCKS)))
 
 
-def _reflected(index: np.ndarray, count: int) -> np.ndarray:
+def _reflected(index: np.ndarray, count: np.ndarray) -> np.ndarray:
     """Mirroring at the ends leaves every block the same chance."""
-    folded = index % max(1, 2 * count)
+    folded = index % (2 * count)
     return np.asarray(np.minimum(folded, 2 * count - 1 - folded))
 
 

@@ -32,9 +32,10 @@ def is_batched() -> bool:
 
 
 class Simulation:
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, world: World | None = None) -> None:
+        """`world` stands in for the scenario's own, as NumPy arrays."""
         self.scenario = scenario
-        self._on_host = on_host = build_world(scenario.cluster, scenario.source, scenario.mix)
+        self._on_host = on_host = world or build_world(scenario.cluster, scenario.source, scenario.mix)
         self.episodes = EpisodeMaker(scenario, on_host)
 
     # These two wait until they are used, since making them starts JAX.

@@ -118,7 +118,7 @@ def _cases(
         runs = settings.runs if runs_given and base.growth % 1 else 1
         base = replace(base, warmup=settings.warmup or 0, jobs=settings.jobs)
         if settings.resamples:
-            base, runs = _resampled(settings, workload.name, base), settings.resamples
+            base, runs = resampled(settings, workload.name, base), settings.resamples
         elif runs_given and settings.runs > runs:
             note("A replay is one run, so --runs does not apply. Give --resamples 20 for intervals.")
         for scale in dict.fromkeys(settings.scale or [None]):
@@ -130,7 +130,7 @@ def _cases(
             yield case(replace(base, warmup=warmup, jobs=jobs, erlangs=erlangs), settings.runs, load)
 
 
-def _resampled(settings: PlacementSettings, name: str, scenario: Scenario) -> Scenario:
+def resampled(settings: PlacementSettings, name: str, scenario: Scenario) -> Scenario:
     if not scenario.resampler.is_possible:
         raise InputError(f"The jobs of {name} all arrive at one instant, so there is nothing to resample.")
     if settings.placements:

@@ -17,6 +17,7 @@ from drlalloc.experiment.settings import (
     Settings,
     split_names,
 )
+from drlalloc.planning.targets import parse_targets
 from drlalloc.sim.streams import MAX_JOBS
 from drlalloc.traces.google import TEST_PARTS, TRAIN_PARTS
 from drlalloc.traces.jobs import TIME_COLUMNS
@@ -240,6 +241,13 @@ class PlacementSettings(Settings):
     auto: AutoSettings = AutoSettings()
     # Learner settings that were given as lists, by dotted name. Each combination is trained apart.
     search: dict[str, tuple[bool | int | float | str, ...]] = Field(default_factory=dict)
+
+    # For `drlalloc plan`.
+    targets: Annotated[dict[str, float], BeforeValidator(parse_targets)] = Field(default_factory=dict)
+    keep: bool = False  # today's machines stay in the fleet
+    margin: float | None = Field(default=None, ge=0, le=1)  # by default from the resamples
+    checks: int = Field(default=100, ge=2, le=10_000)  # resamples that the search does not see
+    effort: Count = 2000  # about the most fleets that it tries for each policy
 
     target_blocking: float = Field(default=0.01, ge=0, lt=1)
     mrbi_min: bool = False  # also measure the least balanced DC, and judge claim 4 on it

@@ -9,6 +9,7 @@ from drlalloc.policies.catalogue import POLICIES
 from drlalloc.studies.placement import bound
 from drlalloc.studies.placement.cases import Case, plan_cases
 from drlalloc.studies.placement.cells import BOUND, EVALUATE, TIMING, Evaluation
+from drlalloc.studies.placement.fleets import fleet_request
 from drlalloc.studies.placement.format1 import FORMAT1
 from drlalloc.studies.placement.lineup import Candidate, line_up, with_labels_of_policies
 from drlalloc.studies.placement.public import with_public_trace
@@ -23,6 +24,7 @@ from drlalloc.studies.placement.training.scheduler import (
 from drlalloc.studies.placement.workloads import Workload
 
 if TYPE_CHECKING:
+    from drlalloc.planning.problem import Request
     from drlalloc.report.metrics import Headline
     from drlalloc.report.page import Report
     from drlalloc.report.results import Results
@@ -44,6 +46,7 @@ class Placement(Study[PlacementSettings]):
             raise InputError("`policy` names what `train` trains. Did you mean 'policies'?")
         if context.command == "evaluate":
             settings.note_unused("target_blocking", "claims", when="in `evaluate`, which writes no report")
+        settings.note_unused("targets", "keep", "margin", "checks", "effort", when="outside `drlalloc plan`")
         settings = with_labels_of_policies(with_public_trace(settings, context.traces))
         workload, cases = plan_cases(settings, context)
         candidates = line_up(settings, context, workload, cases)
@@ -54,6 +57,9 @@ class Placement(Study[PlacementSettings]):
             if context.command != "evaluate" and bound.applies(case.scenario):
                 cells.append(Cell(case.keys, BOUND, case.scenario))
         return Plan(cells, workload.data)
+
+    def fleet_request(self, settings: PlacementSettings, context: Context) -> "Request":
+        return fleet_request(settings, context)
 
     def closing_remark(self, trained: Trained, folder: Path) -> str | None:
         if trained.info["algo"] == "auto":

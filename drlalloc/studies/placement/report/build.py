@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from drlalloc.planning import report as plan_report
 from drlalloc.policies.catalogue import PAPER_HEURISTICS
 from drlalloc.report.claims import Claim, claims_table
 from drlalloc.report.figures import MOST_POLICIES, Palette, lines_overlap
@@ -17,7 +18,7 @@ from drlalloc.studies.placement.report.planner import Advice, advise
 from drlalloc.studies.placement.report.scoreboard import scoreboard_findings, scoreboard_sections
 from drlalloc.studies.placement.report.series import Series, parts_text, series_of
 from drlalloc.studies.placement.report.tables import metric_table
-from drlalloc.studies.placement.report.wording import ABLATION, SOURCES, Wording
+from drlalloc.studies.placement.report.wording import ABLATION, SOURCES, Wording, palette_of
 
 _METHOD = (
     "Every policy sees the same job streams. Brackets and error bars are 95% Student t intervals over the "
@@ -32,6 +33,8 @@ _BOUND = "The lower bound is the least that any policy blind to durations blocks
 
 
 def build_report(results: Results) -> Report:
+    if "plan" in results.manifest:
+        return plan_report.build_report(results, palette_of(list(results.summary["policy"].unique())))
     series, words = list(series_of(results)), Wording.of(results)
     palette = words.palette(list(results.summary["policy"].unique()))
     curves, timings = learning.distinct_curves(results), results.tables.get("timings")

@@ -1,6 +1,6 @@
 """The paper's words for its own setup, and plain ones for a user's cluster or jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -77,11 +77,7 @@ class Wording:
         return name if self.own_data or figure is None else f"fig{figure}_{name}"
 
     def palette(self, policies: Sequence[str]) -> Palette:
-        """A built-in policy has one colour in every report. Other policies take those of absent ones."""
-        palette = Palette(self.policy(name) if name in policies else None for name in _COLOUR_ORDER)
-        for name in policies:
-            palette[self.policy(name)]
-        return palette
+        return palette_of(policies, self.policy)
 
     def glossary(self) -> dict[str, str]:
         terms = {
@@ -97,3 +93,11 @@ class Wording:
             "A2C-MRM": "the same network and reward, trained by advantage actor-critic; --policy a2c.",
             "untrained": "a control, the same network with the weights that training starts from.",
         }
+
+
+def palette_of(policies: Sequence[str], label: Callable[[str], str] = str) -> Palette:
+    """A built-in policy has one colour in every report. Other policies take those of absent ones."""
+    palette = Palette(label(name) if name in policies else None for name in _COLOUR_ORDER)
+    for name in policies:
+        palette[label(name)]
+    return palette

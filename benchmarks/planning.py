@@ -1,0 +1,117 @@
+"""Plans made from one synthetic sample, judged on fresh samples from the same generator."""
+
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import drlalloc
+from benchmarks.bursty import bursty_jobs
+from benchmarks.measure import NO_TRACES, show
+from drlalloc.experiment.study import Context
+from drlalloc.messages import collect_notes
+from drlalloc.planning.catalogue import Fleet, as_fleet
+from drlalloc.planning.moves import every_cheaper
+from drlalloc.planning.problem import Problem
+from drlalloc.planning.referee import Entry
+from drlalloc.planning.trials import first_failures
+from drlalloc.policies.catalogue import PolicySpec
+from drlalloc.sim.streams import Stream
+from drlalloc.studies.placement.fleets import fleet_request
+from drlalloc.studies.placement.settings import PlacementSettings
+
+CATALOGUE = """name,cpu,memory,gpu,price,max
+cpu-64,64,256,0,800,3
+gpu-4,48,256,4,3100,8
+gpu-8,96,768,8,6000,30
+"""
+POLICY = "best-fit"
+WANTED = 0.9  # of the fresh samples
+_FIRST_FRESH_SEED = 10_000
+
+
+class Generator(NamedTuple):
+    days: int
+    submissions_a_day: float
+    most_gpus: int
+
+
+class Judged(NamedTuple):
+    share_met: float  # of the fresh samples
+    extra_cost: float  # over the cheapest fleet that meets the targets on enough of them
+
+
+@dataclass(frozen=True)
+class _Fresh(Problem):
+    """Its runs are new samples from the generator."""
+
+    generator: Generator
+
+    def stream(self, run: int) -> Stream:
+        jobs = bursty_jobs(_FIRST_FRESH_SEED + run, *self.generator)
+        same = jobs[["cpu", "memory", "gpu"]].to_numpy()[:, None] == self.scenario.source.sizes
+        kind = (same.all(axis=2).nonzero()[1]).astype(np.int32)
+        assert len(kind) == len(jobs)
+        return Stream(jobs["arrival"].to_numpy(), jobs["duration"].to_numpy(), kind, np.arange(len(jobs)), 0)
+
+
+class _Truth:
+    def __init__(self, problem: Problem, generator: Generator, samples: int) -> None:
+        fields = {name: getattr(problem, name) for name in Problem.__dataclass_fields__}
+        self._entry = Entry(
+            f"fresh {generator}", _Fresh(**fields, generator=generator), PolicySpec(POLICY), None
+        )
+        self._failures = Counter(dict.fromkeys(range(samples), 0))
+
+    def share_met(self, fleet: Fleet, give_up_under: float = 0) -> float:
+        left, met = [run for run, _ in self._failures.most_common()], len(self._failures)
+        while left and met >= give_up_under * len(self._failures):
+            (run,) = first_failures(self._entry, [fleet], left)
+            if run is None:
+                break
+            self._failures[run] += 1
+            left, met = left[left.index(run) + 1 :], met - 1
+        return met / len(self._failures)
+
+    def least_cost(self, at_most: float) -> float:
+        """By trying every fleet, cheapest first."""
+        catalogue = self._entry.problem.catalogue
+        fleets = every_cheaper(catalogue, at_most)
+        assert fleets is not None
+        fleets = fleets[(fleets @ catalogue.kinds.capacity).all(axis=1)]
+        ordered = map(as_fleet, fleets[np.argsort(catalogue.cost(fleets), kind="stable")])
+        return float(
+            catalogue.cost(next(fleet for fleet in ordered if self.share_met(fleet, WANTED) >= WANTED))
+        )
+
+
+def judge_plans(generator: Generator, seeds: range, samples: int) -> list[Judged]:
+    with tempfile.TemporaryDirectory() as folder, collect_notes():
+        jobs, catalogue = Path(folder, "jobs.csv"), Path(folder, "catalogue.csv")
+        catalogue.write_text(CATALOGUE)
+        plans = []
+        for seed in seeds:
+            bursty_jobs(seed, *generator).to_csv(jobs, index=False)
+            plans.append(drlalloc.plan(jobs, catalogue, policies=POLICY, baseline=POLICY, devices="gpu"))
+        settings = PlacementSettings(workload=str(jobs), cluster=str(catalogue), devices="gpu")
+        truth = _Truth(fleet_request(settings, Context("plan", NO_TRACES)).problem, generator, samples)
+        names = pd.read_csv(catalogue)["name"]
+        least = truth.least_cost(2 * max(plan.cost for plan in plans))
+        return [
+            Judged(
+                truth.share_met(tuple(plan.machines.get(name, 0) for name in names)), plan.cost / least - 1
+            )
+            for plan in plans
+        ]
+
+
+def run() -> None:
+    for generator in (Generator(14, 70, 4), Generator(28, 70, 8)):
+        judged = judge_plans(generator, range(21, 31), 100)
+        print(f"  {generator.days} days, jobs of up to {generator.most_gpus} GPUs")
+        show("fresh samples met, by seed", " ".join(f"{each.share_met:.0%}" for each in judged))
+        show("cost over the cheapest that meets 90%", " ".join(f"{each.extra_cost:+.0%}" for each in judged))

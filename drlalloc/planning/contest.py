@@ -1,0 +1,87 @@
+"""Every policy's search, and the check of what they found on resamples that they did not see."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from drlalloc.planning.catalogue import Fleet
+from drlalloc.planning.floors import Floors
+from drlalloc.planning.problem import Request
+from drlalloc.planning.referee import MEASURE, Measured, Question, Referee
+from drlalloc.planning.search import Search
+from drlalloc.planning.sizing import Sizing
+from drlalloc.planning.targets import missed
+
+PASS_MARK = 0.9  # of the unseen resamples
+_ATTEMPTS = 3
+_FIRST_CHECK = 1_000_000  # beyond any of the search's resamples
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A policy's cheapest fleet."""
+
+    fleet: Fleet
+    cost: float
+    proved: bool
+    unseen: Measured
+    share_met: float  # of the unseen resamples
+
+
+@dataclass(frozen=True)
+class Contest:
+    standings: Mapping[str, Standing]  # the winner first; a policy that found no fleet is left out
+    tried: Mapping[str, int]
+    search_runs: Sequence[int]
+
+
+def hold_contest(request: Request, floors: Floors, referee: Referee) -> Contest:
+    """Where the winner or the baseline fails its check, the resamples that it failed join the search's."""
+    problem, sizing = request.problem, Sizing(request.problem)
+    runs, barred = list(problem.search_runs), {each.label: set[Fleet]() for each in request.contenders}
+    for attempt in range(1, _ATTEMPTS + 1):
+        searches = {policy: Search(problem.catalogue, floors, sizing, problem.effort) for policy in barred}
+        _search(searches, referee, runs, barred)
+        # On a tie the baseline wins, since nothing need change.
+        ranked = sorted(searches, key=lambda policy: (searches[policy].cost, policy != request.baseline))
+        found = {policy: best for policy in ranked if (best := searches[policy].best)}
+        checks = range(attempt * _FIRST_CHECK, attempt * _FIRST_CHECK + problem.checks)
+        questions = [
+            Question(MEASURE, policy, found[policy], some) for some in (runs, checks) for policy in found
+        ]
+        answers: list[Measured] = referee.answers(questions)
+        standings, harder, is_settled = {}, set[int](), True
+        for policy, seen, unseen in zip(found, answers, answers[len(found) :], strict=False):
+            if any(missed(problem.targets, values) for values in seen["values"]):
+                # Padding moved a tie, and the fleet as written does not pass.
+                barred[policy].add(found[policy])
+                is_settled = False
+                continue
+            failed = [
+                run
+                for run, values in zip(checks, unseen["values"], strict=True)
+                if missed(problem.targets, values)
+            ]
+            search, share = searches[policy], (len(checks) - len(failed)) / len(checks)
+            standings[policy] = Standing(found[policy], search.cost, search.proved, unseen, share)
+            if share < PASS_MARK and policy in (ranked[0], request.baseline):
+                harder.update(failed)
+        if attempt == _ATTEMPTS or (is_settled and not harder):
+            break
+        runs += sorted(harder)
+    tried = {policy: len(barred[policy] | search.verdicts.keys()) for policy, search in searches.items()}
+    return Contest(standings, tried, runs)
+
+
+def _search(
+    searches: Mapping[str, Search], referee: Referee, runs: Sequence[int], barred: Mapping[str, set[Fleet]]
+) -> None:
+    """The policies share their best fleets, so that one's luck in the search does not pass for merit."""
+    referee.run({policy: search.begin() for policy, search in searches.items()}, runs, barred)
+    for thorough in (False, True):
+        costs = [math.nan]
+        while costs != (costs := [search.cost for search in searches.values()]):
+            hints = [search.best for search in searches.values() if search.best]
+            referee.run(
+                {policy: search.go_on(hints, thorough) for policy, search in searches.items()}, runs, barred
+            )
