@@ -118,6 +118,7 @@ def _facts(request: Request, contest: Contest, floor: float, referee: Referee) -
         workload=request.workload,
         growth=request.growth,
         margin=request.margin,
+        remark=request.remark,
         targets=dict(problem.targets),
         baseline=request.baseline,
         floor=floor,

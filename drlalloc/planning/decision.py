@@ -15,6 +15,7 @@ class Facts(BaseModel):
     workload: str
     growth: float
     margin: float
+    remark: str
     targets: dict[str, float]
     baseline: str
     floor: float

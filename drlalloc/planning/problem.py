@@ -57,4 +57,5 @@ class Request:
     workload: str  # its name
     growth: float
     margin: float  # the problem has this share more work again
+    remark: str  # the user's, for the top of the report
     data: Mapping[str, str] = field(default_factory=dict)  # the name and SHA-256 of each input

@@ -70,8 +70,8 @@ def build_report(results: Results, palette: Palette) -> Report:
         ),
         Section(
             "Demand against capacity",
-            "What the jobs would use if each started on arrival, as the peak of each short span, growth and margin included. "
-            "Capacity above the peak is not all spare: a job needs its room on one machine.",
+            "What the jobs would use if each started on arrival, as the peak of each short span, growth and "
+            "margin included. Capacity above the peak is not all spare: a job needs its room on one machine.",
             {"demand": _demand_figure(tables["demand"])},
         ),
         Section(
@@ -93,6 +93,8 @@ def _title(metric: str) -> str:
 
 
 def _warnings(results: Results, facts: Facts, decision: FleetPlan) -> Iterator[str]:
+    if facts.remark:
+        yield facts.remark
     if decision.share_met < PASS_MARK:
         yield (
             f"The fleet met its targets on only {decision.share_met:.0%} of the unseen resamples. "

@@ -11,7 +11,18 @@ from drlalloc.studies.placement.settings import PlacementSettings
 
 CATALOGUE = "name,cpu,memory,price,count,max\nsmall,4,8,10,2,6\nwide,4,32,17,0,4\nlarge,16,32,37,1,4\n"
 FILES = ["--workload", "jobs.csv", "--cluster", "catalogue.csv", "--workers", 1]
-QUICK = ["--baseline", "first-fit", "--policy", "best-fit", "--resamples", 4, "--set", "checks=10"]
+QUICK = [
+    "--baseline",
+    "first-fit",
+    "--policy",
+    "best-fit",
+    "--resamples",
+    4,
+    "--margin",
+    0,
+    "--set",
+    "checks=10",
+]
 
 
 def small_jobs(seed=0):
@@ -33,6 +44,12 @@ def files(cli):
 
 
 def request_of(**settings):
-    values = {"workload": "jobs.csv", "cluster": "catalogue.csv", "resamples": 4, "checks": 10} | settings
+    values = {
+        "workload": "jobs.csv",
+        "cluster": "catalogue.csv",
+        "resamples": 4,
+        "checks": 10,
+        "margin": 0,
+    } | settings
     with collect_notes():
         return fleet_request(PlacementSettings(**values), Context("plan", Path("traces")))

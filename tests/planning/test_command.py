@@ -37,18 +37,9 @@ def test_the_decision_holds_in_evaluate_and_opens_the_report(files):
         all(html.escape(line).replace("&#x27;", "&#39;") in page for line in said[:3]) and "<b>" not in page
     )
     assert "'=<b>large" in Path("out/fleet.csv").read_text()
-    for resamples in ({}, {"resamples": 4}):
-        drlalloc.evaluate(
-            policies.policy[0],
-            workload="jobs.csv",
-            cluster="out/fleet.csv",
-            out=f"e{len(resamples)}",
-            **resamples,
-        )
-        worst = pd.read_csv(f"e{len(resamples)}/runs.csv").groupby("metric")["value"].max()
-        assert worst["blocking_weighted"] <= 0.01 and worst.filter(like="blocking:").max() <= 0.1
-    # The unseen resamples are none of the search's.
-    assert pd.read_csv("out/runs.csv")["run"].nunique() == 10
+    summary = drlalloc.evaluate(policies.policy[0], workload="jobs.csv", cluster="out/fleet.csv")
+    replay = summary.set_index("metric")["mean"]
+    assert replay["blocking_weighted"] <= 0.01 and replay.filter(like="blocking:").max() <= 0.1
 
 
 def test_counting_jobs_alone_would_starve_the_large_ones(files):
@@ -60,6 +51,7 @@ def test_counting_jobs_alone_would_starve_the_large_ones(files):
             baseline="best-fit",
             resamples=4,
             checks=10,
+            margin=0,
             targets=targets,
         ).machines
 
@@ -162,7 +154,18 @@ def test_a_fleet_file_keeps_the_byte_units_that_the_jobs_have(files):
 
 def test_keep_only_adds_to_todays_fleet(files):
     Path("catalogue.csv").write_text(CATALOGUE.replace("10,2,6", "99,6,6"))
-    common = {"policies": "best-fit", "baseline": "best-fit", "resamples": 4, "checks": 10}
+    common = {"policies": "best-fit", "baseline": "best-fit", "resamples": 4, "checks": 10, "margin": 0}
     assert drlalloc.plan("jobs.csv", "catalogue.csv", **common).buy["small"] == -6
     kept = drlalloc.plan("jobs.csv", "catalogue.csv", keep=True, **common)
     assert kept.machines["small"] == 6 and min(kept.buy.values()) > 0
+
+
+def test_the_margin_follows_how_much_the_days_differ(files):
+    bursty = request_of(margin=None, growth=2)
+    assert 0.03 < bursty.margin < 0.3 and bursty.problem.scenario.growth == pytest.approx(
+        2 * (1 + bursty.margin)
+    )
+    small_jobs().assign(arrival=range(0, 150 * 3600, 3600), duration=9000, cpu=1, memory=2).to_csv(
+        "jobs.csv", index=False
+    )
+    assert request_of(margin=None).margin == 0

@@ -33,7 +33,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def test_it_finds_what_exhaustive_search_finds_and_no_floor_is_too_high(files, seed, rules):
     small_jobs(seed).to_csv("jobs.csv", index=False)
     found = drlalloc.plan(
-        "jobs.csv", "catalogue.csv", policies="best-fit", baseline="best-fit", resamples=4, checks=2, **rules
+        "jobs.csv",
+        "catalogue.csv",
+        policies="best-fit",
+        baseline="best-fit",
+        resamples=4,
+        checks=2,
+        margin=0,
+        **rules,
     )
     problem = request_of(**rules).problem
     entry = Entry(f"exhaustive {seed}", problem, PolicySpec("best-fit"), None)

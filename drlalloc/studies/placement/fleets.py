@@ -14,6 +14,7 @@ from drlalloc.sim.streams import MAX_JOBS
 from drlalloc.studies.placement.cases import Case, base_scenario, resampled
 from drlalloc.studies.placement.catalogue_file import read_catalogue
 from drlalloc.studies.placement.lineup import line_up, with_labels_of_policies
+from drlalloc.studies.placement.public import with_public_trace
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.workloads import Workload, load_workload
 
@@ -25,6 +26,7 @@ _NOT_FOR_PLANS = ("load", "scale", "fill", "dcs", "warmup", "jobs", "train_seeds
 
 def fleet_request(settings: PlacementSettings, context: Context) -> Request:
     _check(settings)
+    settings = with_public_trace(settings, context.traces)
     assert settings.cluster is not None
     targets, baseline = _targets(settings), settings.baseline or BASELINE
     settings = with_labels_of_policies(settings.model_copy(update={"baseline": baseline}))
@@ -41,7 +43,7 @@ def fleet_request(settings: PlacementSettings, context: Context) -> Request:
         raise InputError(f"--growth {growth:g} gives a run more than {MAX_JOBS:,} jobs, the limit. Lower it.")
     data = {**workload.data, catalogue.kinds.name: sha256_of(Path(settings.cluster))}
     contenders = _contenders(settings, context, workload, problem)
-    return Request(problem, contenders, baseline, workload.name, growth, margin, data)
+    return Request(problem, contenders, baseline, workload.name, growth, margin, settings.remark, data)
 
 
 def _check(settings: PlacementSettings) -> None:

@@ -246,6 +246,7 @@ class PlacementSettings(Settings):
     targets: Annotated[dict[str, float], BeforeValidator(parse_targets)] = Field(default_factory=dict)
     keep: bool = False  # today's machines stay in the fleet
     margin: float | None = Field(default=None, ge=0, le=1)  # by default from the resamples
+    remark: str = ""  # shown under the decision, such as where the prices come from
     checks: int = Field(default=100, ge=2, le=10_000)  # resamples that the search does not see
     effort: Count = 2000  # about the most fleets that it tries for each policy
 

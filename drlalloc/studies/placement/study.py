@@ -46,7 +46,9 @@ class Placement(Study[PlacementSettings]):
             raise InputError("`policy` names what `train` trains. Did you mean 'policies'?")
         if context.command == "evaluate":
             settings.note_unused("target_blocking", "claims", when="in `evaluate`, which writes no report")
-        settings.note_unused("targets", "keep", "margin", "checks", "effort", when="outside `drlalloc plan`")
+        settings.note_unused(
+            "targets", "keep", "margin", "remark", "checks", "effort", when="outside `drlalloc plan`"
+        )
         settings = with_labels_of_policies(with_public_trace(settings, context.traces))
         workload, cases = plan_cases(settings, context)
         candidates = line_up(settings, context, workload, cases)
