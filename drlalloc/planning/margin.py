@@ -11,15 +11,16 @@ from drlalloc.planning.problem import Problem
 
 _RESAMPLES = 42
 _OVER_THE_PEAK = 0.005  # of the work; the very highest level is too noisy to use
+_DEVIATIONS = 1.5  # resamples lack the bursts that the file missed, and show about 2/3 of the true spread
 _LARGEST = 0.5
 
 
 def margin_of(problem: Problem) -> float:
-    """One standard error of the file's peak load, as a share of it, in whole percent."""
+    """About one standard error of the file's peak load, as a share of it, in whole percent."""
     sizes, largest = problem.scenario.source.sizes, problem.catalogue.kinds.capacity.max(axis=0)
     load = (sizes / np.where(largest > 0, largest, np.inf)).max(axis=1, keepdims=True)
     peaks = np.zeros(_RESAMPLES)
     for run in range(_RESAMPLES):
         excess = Excess(profile(problem.stream(run), load), 0)
         peaks[run] = excess.least_capacity(_OVER_THE_PEAK * excess.whole_area, 0)
-    return round(min(_LARGEST, float(peaks.std(ddof=1) / (peaks.mean() or 1))), 2)
+    return round(min(_LARGEST, _DEVIATIONS * float(peaks.std(ddof=1) / (peaks.mean() or 1))), 2)

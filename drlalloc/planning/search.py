@@ -24,6 +24,7 @@ BATCH = 32
 LARGEST_MULTIPLE = 32  # of the peak demand
 _SMALLEST_MULTIPLE = 1 / 1024
 _BISECTIONS = 4
+_PROOF = 2  # times the effort may go on trying every cheaper fleet
 
 
 class Search:
@@ -79,7 +80,7 @@ class Search:
                     continue
             every = moves.every_cheaper(self._catalogue, self.cost)
             rest = None if every is None else self._untried(every)
-            if rest is not None and len(rest) <= self._effort - len(self.verdicts):
+            if rest is not None and len(rest) <= _PROOF * self._effort:
                 yield from self._try(rest)
                 self.proved = True
             elif self.best is None:
