@@ -71,7 +71,7 @@ def run_plan(
         floors = floors_of(request.problem)
         floor = floors.least_cost(request.problem.catalogue)
         contest = hold_contest(request, floors, referee) if floor < math.inf else None
-        if contest is None or not contest.standings:
+        if contest is None:
             error = no_fleet(request, referee)
             if stored is None:
                 journal.discard()  # so that the folder takes the corrected command

@@ -35,10 +35,14 @@ class Contest:
     search_runs: Sequence[int]
 
 
-def hold_contest(request: Request, floors: Floors, referee: Referee) -> Contest:
-    """Where the winner or the baseline fails its check, the resamples that it failed join the search's."""
+def hold_contest(request: Request, floors: Floors, referee: Referee) -> Contest | None:
+    """Where the winner or the baseline fails its check, the resamples that it failed join the search's.
+
+    If no fleet passes those too, the earlier result stands, with its check. None if no fleet ever passed.
+    """
     problem, sizing = request.problem, Sizing(request.problem)
     runs, barred = list(problem.search_runs), {each.label: set[Fleet]() for each in request.contenders}
+    contest = None
     for attempt in range(1, _ATTEMPTS + 1):
         searches = {policy: Search(problem.catalogue, floors, sizing, problem.effort) for policy in barred}
         _search(searches, referee, runs, barred)
@@ -66,11 +70,13 @@ def hold_contest(request: Request, floors: Floors, referee: Referee) -> Contest:
             standings[policy] = Standing(found[policy], search.cost, search.proved, unseen, share)
             if share < PASS_MARK and policy in (ranked[0], request.baseline):
                 harder.update(failed)
-        if attempt == _ATTEMPTS or (is_settled and not harder):
+        if standings:
+            tried = {policy: len(barred[policy] | each.verdicts.keys()) for policy, each in searches.items()}
+            contest = Contest(standings, tried, tuple(runs))
+        if is_settled and not harder:
             break
         runs += sorted(harder)
-    tried = {policy: len(barred[policy] | search.verdicts.keys()) for policy, search in searches.items()}
-    return Contest(standings, tried, runs)
+    return contest
 
 
 def _search(

@@ -98,7 +98,7 @@ def _warnings(results: Results, facts: Facts, decision: FleetPlan) -> Iterator[s
     if decision.share_met < PASS_MARK:
         yield (
             f"The fleet met its targets on only {decision.share_met:.0%} of the unseen resamples. "
-            "Plan again with more --resamples."
+            "Plan again with more --resamples, or with a higher `max` if one is reached."
         )
     if (
         decision.policy != facts.baseline
