@@ -5,7 +5,18 @@ import sys
 
 from drlalloc.learn.cores import configure_backend, run_jax_inline
 
-ALL = ("sweeps", "training", "environments", "queues", "fleets", "reader", "scaling", "commands", "versions")
+ALL = (
+    "sweeps",
+    "training",
+    "environments",
+    "queues",
+    "fleets",
+    "reader",
+    "scaling",
+    "commands",
+    "versions",
+    "planning",
+)
 
 if __name__ == "__main__":
     configure_backend()

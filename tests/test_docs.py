@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,10 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    "page", ["your-workload.md", "importing.md", "python.md", "clusters.md", "commands.md"]
+    "page", ["your-workload.md", "importing.md", "python.md", "clusters.md", "planning.md", "commands.md"]
 )
 def test_examples(cli, page):
+    shutil.copytree(ROOT / "examples", "examples")
     blocks = re.findall(r"^```(\w+) ?(\S*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
     assert any(language == "console" for language, _, _ in blocks)
     for language, name, body in blocks:

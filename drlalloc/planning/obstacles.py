@@ -76,7 +76,7 @@ def no_fleet(request: Request, referee: Referee) -> InputError:
         f"Raise `max` for {', '.join(at_limit[:_NAMED])}" if at_limit else "Add other machines or policies"
     )
     return InputError(
-        f"No fleet was found that meets the targets. With {sum(fleet):,} machines"
+        f"No fleet was found that meets the targets. With a fleet of {sum(fleet):,}"
         f"{', all that `max` allows' * is_capped}, {labels[best]} reaches {' and '.join(shortfalls)} in its worst run. "
         f"The jobs in the way: {'; '.join(in_the_way)}. {remedy}, or relax --target."
     )

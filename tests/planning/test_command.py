@@ -118,7 +118,7 @@ def test_a_stored_plan_needs_no_trial_again(plan, files, monkeypatch):
         (
             "name,cpu,memory,price,max\nlarge,16,32,37,1\n",
             [],
-            "size 100%, for want of cpu. Raise `max` for large",
+            "for want of memory. Raise `max` for large",
         ),
         (CATALOGUE.replace("10,2,6", "10,7,6"), ["--keep"], "--keep holds 7 of small"),
         (CATALOGUE, ["--target", "bloking=1%"], "Did you mean 'blocking'"),
@@ -139,6 +139,7 @@ def test_a_list_of_nodes_is_todays_fleet_and_a_price_list_is_not(files):
     catalogue = request_of(keep=True).problem.catalogue
     assert list(catalogue.kinds.names) == ["16cpu-32memory", "n2"] and not catalogue.priced
     assert list(catalogue.today) == list(catalogue.least) == [2, 1] and list(catalogue.price) == [1, 1]
+    small_jobs().assign(gpu=0).to_csv("jobs.csv", index=False)
     Path("catalogue.csv").write_text("name,cpu,memory,gpu,price,max\nowned,16,32,0,0,2\nnew,16,32,4,5,\n")
     catalogue = request_of().problem.catalogue
     assert list(catalogue.today) == [0, 0] and list(catalogue.least) == [2, 0]

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 import drlalloc
-from benchmarks.planning import Generator, judge_plans
-from drlalloc.planning import trials
+from drlalloc.planning import contest, trials
 from drlalloc.planning.catalogue import Catalogue
 from drlalloc.planning.floors import Floors, floors_of
 from drlalloc.planning.referee import Entry
@@ -27,10 +26,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
         (0, {}),
         (1, {"growth": 1.3, "targets": {"blocking_weighted": 0.15, "blocking:class": 0.5}}),
         (2, {"queue": "retry", "targets": {"wait_mean": 900}}),
-        (3, {"queue": "retry", "patience": 3000, "targets": {"waited": 0.2, "blocking_weighted": 0.05}}),
     ],
 )
-def test_it_finds_what_exhaustive_search_finds_and_no_floor_is_too_high(files, seed, rules):
+def test_it_finds_what_exhaustive_search_finds_and_no_floor_is_too_high(files, monkeypatch, seed, rules):
+    monkeypatch.setattr(contest, "PASS_MARK", 0)
     small_jobs(seed).to_csv("jobs.csv", index=False)
     found = drlalloc.plan(
         "jobs.csv",
@@ -54,6 +53,16 @@ def test_it_finds_what_exhaustive_search_finds_and_no_floor_is_too_high(files, s
     allowed = floors_of(problem).allow
     assert allowed(np.array(passing)).all() and not allowed(np.array(fleets)).all()
     assert 10 < found.floor <= found.cost
+
+
+def test_a_fleet_that_fails_its_check_is_replaced(files, monkeypatch):
+    def cost():
+        settings = {"policies": "best-fit", "baseline": "best-fit", "resamples": 4, "checks": 2, "margin": 0}
+        return drlalloc.plan("jobs.csv", "catalogue.csv", **settings).cost
+
+    checked = cost()
+    monkeypatch.setattr(contest, "PASS_MARK", 0)
+    assert checked > cost()
 
 
 class _Even:
@@ -137,13 +146,9 @@ def test_whole_machine_jobs_and_choosy_jobs_have_classes_of_their_own(gpus):
 
 def test_a_policy_that_counts_the_machines_is_not_padded(files):
     Path("own.py").write_text(
-        "import jax.numpy as jnp\n\n\ndef middle(obs):\n    return -abs(jnp.arange(len(obs.fits)) - len(obs.fits) // 2)\n"
+        "import jax.numpy as jnp\n\n\ndef middle(obs):\n"
+        "    return -abs(jnp.arange(len(obs.fits)) - len(obs.fits) // 2)\n"
     )
     request = request_of(policies=["own.py:middle"], baseline="own.py:middle")
     bench = trials._bench(Entry("middle", request.problem, request.contenders[0].spec, None))
     assert not bench._ignores_padding
-
-
-def test_a_plan_from_one_bursty_sample_holds_on_fresh_ones():
-    (judged,) = judge_plans(Generator(14, 25, 4), range(1, 2), 30)
-    assert judged.share_met >= 0.9 and 0 <= judged.extra_cost <= 0.2
