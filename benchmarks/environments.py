@@ -18,7 +18,7 @@ def run() -> None:
     env = drlalloc.make_env(load=100, reward="accepted", jobs=_LONG)
 
     def step(
-        carry: tuple[State, drlalloc.Observation], _: None
+        carry: tuple[State, drlalloc.Observation], unused: None
     ) -> tuple[tuple[State, drlalloc.Observation], Array]:
         state, obs = carry
         state, obs, reward, _, _ = env.step(state, jnp.where(obs.fits.any(), obs.fits.argmax(), -1))

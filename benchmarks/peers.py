@@ -116,13 +116,15 @@ def numpy_queue(
     After a departure, only the DCs that changed are checked, against all waiting jobs at once.
     """
     cpu, gpus = cpu.copy(), gpus.copy()
-    most, empty = gpus.max(axis=1), (gpus == 100).sum(axis=1)
+    most: np.ndarray = gpus.max(axis=1)
+    empty: np.ndarray = (gpus == 100).sum(axis=1)
     wants = np.column_stack([need[:, 0], need[:, 1] * (need[:, 1] < 100), need[:, 1] // 100])
     placed, start, waiting = [-1] * len(arrival), list(arrival), np.zeros(0, int)
     running: list[tuple[int, int, np.ndarray]] = []
 
     def change(job: int, held: np.ndarray, sign: int) -> None:
-        dc, free = placed[job], gpus[placed[job]]
+        dc = placed[job]
+        free: np.ndarray = gpus[dc]
         cpu[dc] += sign * wants[job, 0]
         if len(held):
             free[held] += sign * (wants[job, 1] or 100)
@@ -153,7 +155,7 @@ def numpy_queue(
                 changed.append(placed[leaver])
             while len(waiting):
                 room = np.array([cpu[changed], most[changed], empty[changed]]).T
-                fits = (wants[waiting][:, None] <= room).all(axis=2).any(axis=1)
+                fits = np.asarray(np.asarray((wants[waiting][:, None] <= room).all(axis=2)).any(axis=1))
                 if not fits[at := int(fits.argmax())]:
                     break
                 offer(int(waiting[at]), now)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -83,9 +84,14 @@ def _observe(
     usual = (
         _USUAL_RESOURCES if len(asked) == len(_USUAL_RESOURCES) else [f"r{at}" for at in range(len(asked))]
     )
-    arrays = left, whole, asked, left * per_unit, asked * per_unit, after * per_unit
+    floats = partial(jnp.asarray, dtype=jnp.float32)
     return Observation(
-        *(jnp.asarray(array, jnp.float32) for array in arrays),
+        free=floats(left),
+        capacity=floats(whole),
+        demand=floats(asked),
+        free_share=floats(left * per_unit),
+        demand_share=floats(asked * per_unit),
+        share_after=floats(after * per_unit),
         fits=jnp.asarray((after >= 0).all(axis=1)),
         last_dc=jnp.int32(-1),
         key=jnp.zeros(2, jnp.uint32),
@@ -94,4 +100,4 @@ def _observe(
         resources=tuple(resources or usual),
         empty=jnp.asarray((left >= whole).all(axis=1)),
         time=jnp.float32(0),
-    )  # type: ignore[misc]
+    )

@@ -88,6 +88,6 @@ def _program_pieces(program: Jaxpr) -> Iterator[str | bytes]:
 
 
 def _on_host(value: object) -> np.ndarray:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     return np.asarray(value)

@@ -32,7 +32,7 @@ class Evolution:
     ) -> None:
         self._start, unravel = ravel_pytree(start)
         # With 64-bit JAX the noise is float64, which a float32 policy must not be handed.
-        self.unflatten = lambda flat: unravel(flat.astype(self._start.dtype))
+        self.unflatten: Callable[[Any], Any] = lambda flat: unravel(flat.astype(self._start.dtype))
         self._key = key
         self._strategy = strategy = Open_ES(
             population_size=population,

@@ -197,11 +197,12 @@ class Reinforce(Generic[Case, State, Observation]):
         start = environment.reset(case)
         shapes = jax.eval_shape(decide, start, draws[0])[1]
         record = jax.tree.map(lambda like: jnp.zeros((len(draws), *like.shape), like.dtype), shapes)
-        return jax.lax.while_loop(
+        filled: Decision[Observation] = jax.lax.while_loop(
             lambda carry: (carry[0] < len(draws)) & ~environment.done(case, carry[1]),
             advance,
             (0, start, record),
         )[2]
+        return filled
 
 
 @jax.jit

@@ -44,7 +44,9 @@ class Catalogue:
     def holders(self, source: Source) -> np.ndarray:
         """[sizes, kinds] whether an empty machine of a kind that may be bought could take the job."""
         each = [self.kinds.take(np.array([kind])) for kind in range(len(self))]
-        return np.stack([one.holds(source.sizes, source.accepts) for one in each], axis=1) & (self.most > 0)
+        return np.asarray(
+            np.stack([one.holds(source.sizes, source.accepts) for one in each], axis=1) & (self.most > 0)
+        )
 
     def cluster_file(self, fleet: Fleet) -> pd.DataFrame:
         """As `--cluster` reads it."""

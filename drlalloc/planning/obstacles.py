@@ -17,7 +17,7 @@ _NAMED = 3
 def refuse_homeless_jobs(request: Request) -> None:
     """Jobs that fit no machine are blocked in every fleet, which may be too many."""
     problem, source = request.problem, request.problem.scenario.source
-    homeless = ~problem.catalogue.holders(source).any(axis=1)
+    homeless = ~np.asarray(problem.catalogue.holders(source).any(axis=1))
     if not (targets := missed_by_losing(problem, problem.stream(REPLAY), homeless)):
         return
     jobs = np.flatnonzero(homeless[source.kind])

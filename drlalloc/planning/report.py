@@ -224,7 +224,8 @@ def _service_figure(service: pd.DataFrame, policies: pd.DataFrame, facts: Facts,
         factor, own = 100 if is_share(metric) else 1, service[service["metric"] == metric]
         for policy, rows in own.groupby("policy", sort=False):
             line = rows.sort_values("cost")
-            style = palette[policy] | {"linestyle": palette.dashes(policy)}
+            style = palette[policy].copy()
+            style["linestyle"] = palette.dashes(policy)
             axes.plot(line["cost"], line["worst"] * factor, label=policy, markerfacecolor="none", **style)
             point = line[(line["cost"] - chosen[policy]).abs() < 1e-6]
             axes.plot(point["cost"], point["worst"] * factor, markersize=7, clip_on=False, **palette[policy])

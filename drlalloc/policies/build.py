@@ -90,7 +90,7 @@ def built_in(name: str, scenario: Scenario, info: Mapping[str, object]) -> Polic
     code = _code(name)
     if not inspect.isclass(code):
         return Scorer(code)
-    return code.suited_to(scenario, info) if issubclass(code, Configured) else _instance(code)
+    return code.suited_to(scenario, info) if issubclass(code, Configured) else _instance(name)
 
 
 def _code(name: str) -> Any:
@@ -116,8 +116,9 @@ def explaining_nan(name: str) -> Iterator[None]:
 
 
 @cache
-def _instance(kind: type[Policy]) -> Policy:
-    return kind()
+def _instance(name: str) -> Policy:
+    policy: Policy = _code(name)()
+    return policy
 
 
 @lru_cache(maxsize=64)

@@ -13,7 +13,7 @@ ROUNDING = 1e-6
 
 class DeviceRequest(NamedTuple):
     share: Array  # of each device that the job takes: its demand if under 1, else 1; 0 for none
-    count: Array
+    devices: Array
 
 
 def device_column(obs: Observation) -> int:

@@ -113,7 +113,7 @@ def fall_in_fragmentation(typical: Typical, obs: Observation) -> Array:
             usable = apart(reduce(jnp.add, [jnp.where(row >= least, row, 0) for row in free]))
             before = apart(jnp.where(cpu_before >= cpu, jnp.where(devices >= count, weight * usable, 0), 0))
             weight = apart(jnp.where(cpu_after >= cpu, weight, 0))
-            gone = jnp.where(left >= least, 0, jnp.where(taken >= least, job.count, 0))
+            gone = jnp.where(left >= least, 0, jnp.where(taken >= least, job.devices, 0))
             used = jnp.where(left >= least, amount, gone * taken)
             return total + before - jnp.where(devices - gone >= count, weight * (usable - used), 0), None
 
@@ -126,4 +126,5 @@ def fall_in_fragmentation(typical: Typical, obs: Observation) -> Array:
         lambda: usable_lost(free),
         lambda: jnp.broadcast_to(usable_lost(jnp.ones_like(free[0])), free.shape),
     )
-    return amount - lost
+    fall: Array = amount - lost
+    return fall

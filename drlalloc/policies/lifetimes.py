@@ -80,9 +80,8 @@ class Lifetimes(Predicting):
             "lasting": lasting,
             "opens_if_long": long * obs.empty,
         }
-        return shape_score(params, obs, memory.largest) + reduce(
-            jnp.add, [params[name] * terms[name] for name in _TERMS]
-        )
+        own: Array = reduce(jnp.add, [params[name] * terms[name] for name in _TERMS])
+        return shape_score(params, obs, memory.largest) + own
 
     def placed(self, memory: Tenants, obs: Observation, dc: Array) -> Tenants:
         assert obs.time is not None
@@ -152,7 +151,7 @@ class LifetimeAlignment(Predicting):
         assert obs.empty is not None
         is_long = jnp.arange(GROUPS) < params["long_groups"]
         long_jobs = reduce(jnp.add, list(memory * is_long[:, None]))
-        aligned = pick(is_long, group_of(self.model, obs.demand, obs.labels)) & (long_jobs > 0)
+        aligned: Array = pick(is_long, group_of(self.model, obs.demand, obs.labels)) & (long_jobs > 0)
         return best_fit(obs) / len(obs.resources) + aligned - obs.empty
 
     def placed(self, memory: Array, obs: Observation, dc: Array) -> Array:
@@ -185,4 +184,5 @@ class Clairvoyant(Policy):
         return 0.1 * best_fit(obs) / len(obs.resources) - apart - obs.empty
 
     def placed(self, memory: Array, obs: Observation, dc: Array) -> Array:
+        assert obs.time is not None
         return put(memory, dc, jnp.maximum(pick(memory, dc), obs.time + obs.labels["duration"]))

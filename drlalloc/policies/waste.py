@@ -135,7 +135,7 @@ def _device_rise(params: Weights, known: Known, obs: Observation) -> Array:
         )
         return worth
 
-    broken = apart(groups(empty) - groups(empty - job.count))
+    broken = apart(groups(empty) - groups(empty - job.devices))
     is_share = (job.share > 0) & (job.share < 1)
     rise: Array = lax.cond(
         is_share,

@@ -142,7 +142,7 @@ def tally(claims: Sequence[Claim]) -> str:
     ]
     if idle:
         numbers = ", ".join(dict.fromkeys(idle))
-        text += f" Where claim {numbers} is reproduced, training shows no gain over the untrained network."
+        text += f" Where claim {numbers} is reproduced, no gain over the untrained network is shown."
     return text
 
 

@@ -15,7 +15,7 @@ def split(ticks: np.ndarray) -> np.ndarray:
 
 
 def join(words: np.ndarray) -> np.ndarray:
-    return (words[..., 0].astype(np.int64) << 32) | words[..., 1]
+    return np.asarray((words[..., 0].astype(np.int64) << 32) | words[..., 1])
 
 
 def never() -> Array:

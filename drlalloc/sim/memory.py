@@ -23,7 +23,7 @@ def first_memory(policy: Policy, obs: Observation) -> Memory:
         if overrides(policy, name):
             later = jax.eval_shape(update, memory)
             shapes = [jax.tree.map(lambda leaf: list(leaf.shape), each) for each in (later, memory)]
-            if jax.tree.structure(later) != jax.tree.structure(memory) or shapes[0] != shapes[1]:
+            if len({jax.tree.structure(each) for each in (later, memory)}) > 1 or shapes[0] != shapes[1]:
                 raise InputError(
                     f"A policy's `{name}` returned memory of the shape {shapes[0]}, and its `start` {shapes[1]}. "
                     "Return the whole memory, in the same shape."

@@ -143,12 +143,10 @@ class Meter:
         """[jobs] until each started or gave up. One that never started waited until the last job ended."""
         stream, ran = schedule.stream, schedule.placed >= 0
         end = int((schedule.starts + np.minimum(stream.duration, MAX_TICKS) * ran).max())
-        in_vain = patience_ticks(self._scenario, stream)
-        if self._scenario.patience is None:
-            in_vain = end - stream.arrival  # type: ignore[assignment]
-        return np.where(
-            ran, schedule.starts - stream.arrival, in_vain * self._scenario.placeable[stream.kind]
-        )
+        patient = self._scenario.patience is None
+        in_vain = end - stream.arrival if patient else patience_ticks(self._scenario, stream)
+        lost = in_vain * self._scenario.placeable[stream.kind]
+        return np.asarray(np.where(ran, schedule.starts - stream.arrival, lost))
 
     def waits(self, schedule: Schedule) -> Values:
         stream = schedule.stream

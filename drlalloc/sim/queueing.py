@@ -111,7 +111,8 @@ def _depart(
         if isinstance(order, Fifo):
             order = order._replace(stalled=jnp.bool_(False))
         else:
-            changed = when(~order.in_round, lambda changed: changed | order.refused_on, order.changed)
+            refused_on = order.refused_on
+            changed = when(~order.in_round, lambda changed: changed | refused_on, order.changed)
             order = order._replace(
                 in_round=jnp.bool_(True),
                 changed=put(changed, pick(at.placed, job), jnp.bool_(True)),

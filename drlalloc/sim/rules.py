@@ -97,9 +97,10 @@ def score_of_dcs(world: World, room: Room, kind: Array, scores: Array) -> Array:
     assert room.devices is not None
     usable = apart(jnp.where(room.devices >= pick(world.needs, kind)[SHARE_ROW], scores.T, -jnp.inf))
     # Unlike `jnp.maximum`, this vectorises. It passes over NaN, which is never chosen.
-    return apart(
-        reduce(lambda best, row: jnp.where(row > best, row, best), list(usable), jnp.float32(-jnp.inf))
+    best: Array = reduce(
+        lambda best, row: jnp.where(row > best, row, best), list(usable), jnp.float32(-jnp.inf)
     )
+    return apart(best)
 
 
 def has_nan(world: World, room: Room, kind: Array, scores: Array, fits: Array) -> Array:

@@ -8,11 +8,13 @@ from jax import Array, lax
 from drlalloc.sim import clock
 from drlalloc.sim.fast.arrays import pick, put
 
+_Sinking = tuple[Array, Array, Array, Array, Array]
+
 
 class Running(NamedTuple):
     # [jobs + 2, 3] uint32: the end's two words, then the job. Row 1 is the root; row 0 is before everything.
     entries: Array
-    count: Array
+    size: Array
 
 
 def nothing_running(jobs: int) -> Running:
@@ -20,7 +22,7 @@ def nothing_running(jobs: int) -> Running:
 
 
 def next_end(running: Running) -> Array:
-    return jnp.where(running.count > 0, running.entries[1, :2], clock.never())
+    return jnp.where(running.size > 0, running.entries[1, :2], clock.never())
 
 
 def next_to_end(running: Running) -> Array:
@@ -38,7 +40,7 @@ def push(running: Running, end: Array, job: Array) -> Running:
         entries = put(entries, hole, parent)
         return entries, hole >> 1, pick(entries, hole >> 2)
 
-    count = running.count + 1
+    count = running.size + 1
     entries, hole, _ = lax.while_loop(
         lambda carry: clock.before(entry, carry[2]),
         climb,
@@ -48,14 +50,14 @@ def push(running: Running, end: Array, job: Array) -> Running:
 
 
 def pop(running: Running) -> Running:
-    count = running.count - 1
+    count = running.size - 1
 
     def earlier_child(entries: Array, hole: Array) -> tuple[Array, Array]:
         left, right = pick(entries, 2 * hole), pick(entries, 2 * hole + 1)
         is_right = (2 * hole < count) & clock.before(right, left)
         return 2 * hole + is_right, jnp.where(is_right, right, left)
 
-    def sink(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def sink(carry: _Sinking) -> _Sinking:
         entries, last, hole, child, entry = carry
         entries = put(entries, hole, entry)
         return entries, last, child, *earlier_child(entries, child)
@@ -64,6 +66,6 @@ def pop(running: Running) -> Running:
     entries, _, hole, _, _ = lax.while_loop(
         lambda carry: (carry[3] <= count) & clock.before(carry[4], carry[1]),
         sink,
-        (running.entries, pick(running.entries, running.count), root, *earlier_child(running.entries, root)),
+        (running.entries, pick(running.entries, running.size), root, *earlier_child(running.entries, root)),
     )
-    return Running(put(entries, hole, pick(entries, running.count)), count)
+    return Running(put(entries, hole, pick(entries, running.size)), count)

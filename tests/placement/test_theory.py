@@ -5,7 +5,7 @@ import pytest
 
 import drlalloc
 from drlalloc.studies.placement.bound import blocking_bound
-from tests.placement.cases import bench, files
+from tests.placement.cases import files, simulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -66,12 +66,12 @@ def test_the_reference_figures_over_100_runs():
 
 
 def test_the_bound_on_ec2():
-    scenario = bench().scenario
+    scenario = simulation().scenario
     bounds = [100 * blocking_bound(scenario.cluster, scenario.source, load) for load in range(50, 351, 50)]
     assert bounds == pytest.approx([0, 8.52, 18.19, 24.17, 30.17, 35.00, 40.71], abs=0.006)
 
 
 def test_the_bound_weights_sizes_by_their_durations(tmp_path):
     # The small, long jobs hold 9 Erlangs of the 10; the large, short ones fill the 2 units by themselves.
-    scenario = bench(**files(tmp_path, [[2]], [(0, 9, 1), (1, 1, 2)]), load=10, split="all").scenario
+    scenario = simulation(**files(tmp_path, [[2]], [(0, 9, 1), (1, 1, 2)]), load=10, split="all").scenario
     assert blocking_bound(scenario.cluster, scenario.source, 10) == pytest.approx(0.5)

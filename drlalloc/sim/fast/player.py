@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from drlalloc.learn.fusion import fused_jit
 from drlalloc.sim import rules, stepping
@@ -46,7 +47,7 @@ class Player:
 
     def population(
         self, unflatten: Callable[[Array], Params], side_by_side: bool
-    ) -> Callable[[World, Array, Episode], Played]:
+    ) -> Callable[[World, ArrayLike, Episode], Played]:
         """Compile a run of each of [candidates, parameters] on one episode."""
 
         def play_all(world: World, candidates: Array, episode: Episode) -> Played:

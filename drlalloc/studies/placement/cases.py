@@ -88,7 +88,12 @@ def _cases(
     runs_given = "runs" in settings.model_fields_set
 
     def case(scenario: Scenario, runs: int, load: float | None = None, scale: float | None = None) -> Case:
-        keys = {"workload": workload.name, "split": source.split, "cluster": cluster.name, "dcs": cluster.dcs}
+        keys: Keys = {
+            "workload": workload.name,
+            "split": source.split,
+            "cluster": cluster.name,
+            "dcs": cluster.dcs,
+        }
         extra = {name: value for name, value in (("growth", growth), ("fill", settings.fill)) if value}
         extra |= {RESAMPLED: 1} if scenario.resampled else {}
         jobs = len(source.kind) if scenario.jobs is None else scenario.warmup + scenario.jobs

@@ -39,7 +39,7 @@ class Episodes:
             Context("evaluate", traces),
         )
         self.scenario, self.simulation = case.scenario, Simulation(case.scenario)
-        self._erlangs = [load * settings.erlangs_per_load for load in loads] or [case.scenario.erlangs]
+        self._erlangs = [load * settings.erlangs_per_load for load in loads] or [case.scenario.erlangs or 0]
         self._length = case.scenario.warmup + (case.scenario.jobs or 0)
         self._room = room_for(self._longest())
 
@@ -98,7 +98,7 @@ class Episodes:
         scenario = self.scenario
         if scenario.fill:
             lengths = [len(scenario.stream(run)) for run in range(_SPREADS)]
-            return math.ceil(1.1 * max(lengths) + _SPREADS * np.std(lengths))
+            return math.ceil(1.1 * max(lengths) + _SPREADS * float(np.std(lengths)))
         if scenario.erlangs is None:
             return (min(self._length, len(scenario.source.kind)) + 1) * math.ceil(scenario.growth)
         running = (

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from drlalloc.experiment.study import Context, Fit
 from drlalloc.files import sha256_of
 from drlalloc.messages import InputError, note
@@ -41,7 +43,7 @@ def fleet_request(settings: PlacementSettings, context: Context) -> Request:
     problem = replace(problem, scenario=replace(scenario, growth=round(growth * (1 + margin), 9)))
     if problem.scenario.growth * len(scenario.source.kind) > MAX_JOBS:
         raise InputError(f"--growth {growth:g} gives a run more than {MAX_JOBS:,} jobs, the limit. Lower it.")
-    data = {**workload.data, catalogue.kinds.name: sha256_of(Path(settings.cluster))}
+    data = {**workload.data, catalogue.kinds.name: sha256_of(Path(str(settings.cluster)))}
     contenders = _contenders(settings, context, workload, problem)
     return Request(problem, contenders, baseline, workload.name, growth, margin, settings.remark, data)
 
@@ -78,7 +80,7 @@ def _read(settings: PlacementSettings, context: Context) -> tuple[Catalogue, Wor
     kinds, workload = catalogue.kinds, load_workload(settings, catalogue.kinds, context)
     asked = workload.source(settings.split or "all").sizes.any(axis=0)
     for name, has in zip(
-        kinds.resources, kinds.capacity[catalogue.most > 0].any(axis=0) | ~asked, strict=True
+        kinds.resources, np.asarray(kinds.capacity[catalogue.most > 0].any(axis=0) | ~asked), strict=True
     ):
         if not has:
             raise InputError(
@@ -86,7 +88,7 @@ def _read(settings: PlacementSettings, context: Context) -> tuple[Catalogue, Wor
             )
     idle = [
         name
-        for name, kept in zip(kinds.resources, asked | kinds.capacity.all(axis=0), strict=True)
+        for name, kept in zip(kinds.resources, np.asarray(asked | kinds.capacity.all(axis=0)), strict=True)
         if not kept
     ]
     if not idle:

@@ -107,10 +107,8 @@ def load_workload(settings: PlacementSettings, cluster: Cluster, context: Contex
         return workload
     if settings.scale:
         raise InputError(f"--scale speeds up a job file, and {name} is not one. Use --load.")
-    if columns := settings.match + settings.labels:
-        raise InputError(
-            f"The workload {name} has no column '{columns[0]}'. Bring a job file with --workload."
-        )
+    if named := settings.match + settings.labels:
+        raise InputError(f"The workload {name} has no column '{named[0]}'. Bring a job file with --workload.")
     for resource in resources:
         if resource not in PAPER_CAPACITY:
             raise InputError(
@@ -187,7 +185,7 @@ def _distinct(demand: np.ndarray, texts: Sequence[np.ndarray] = ()) -> tuple[np.
 def _codes(cells: np.ndarray) -> np.ndarray:
     """The same text gets the same code in any file, so a trained policy can be moved to another."""
     codes, texts = pd.factorize(cells.astype(object))
-    return np.array([zlib.crc32(text.encode()) >> 1 for text in texts], np.int32)[codes]
+    return np.asarray(np.array([zlib.crc32(text.encode()) >> 1 for text in texts], np.int32)[codes])
 
 
 def _pool(family: str, split: str, jobs: Jobs, demand: np.ndarray) -> Source:

@@ -42,8 +42,8 @@ class NesLearner(ValidatedLearner[Search]):
     def fitness(self, candidates: np.ndarray, stream: Stream, iteration: int) -> np.ndarray:
         """Summed over the episode, as the paper's reward is. Only the literal update sees the scale."""
         trainee = self._trainee
-        return len(stream) * trainee.fitness(
-            self._population, candidates, trainee.simulation, stream, iteration
+        return np.asarray(
+            len(stream) * trainee.fitness(self._population, candidates, trainee.simulation, stream, iteration)
         )
 
     def improve(self, own: Search, iteration: int) -> tuple[Search, dict[str, float]]:
