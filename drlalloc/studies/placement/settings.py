@@ -94,6 +94,7 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(_column_names)]
 Capacity = Annotated[dict[str, Positive], BeforeValidator(_parse_capacity), Field(min_length=1)]
 Population = Annotated[int, Field(ge=2, le=10_000, multiple_of=2)]
 Episode = Annotated[int, Field(ge=2, le=100_000)]
+Window = Annotated[int, Field(ge=0)]  # consecutive jobs of a trace that an episode is drawn from; 0 is all
 Episodes = Annotated[int, Field(ge=1, le=1024)]
 Decay = Annotated[int, Field(ge=0)]  # iterations over which the step falls to a twentieth; 0 keeps it
 
@@ -103,6 +104,7 @@ class NesSettings(Section):
         "optimizer": "sgd",
         "decay_iterations": 0,
         "episodes": 1,
+        "window": 0,
         "keep": "last",
         "validate_every": 10,
         "validation_episodes": 14,
@@ -116,6 +118,7 @@ class NesSettings(Section):
     literal: bool = False  # the paper's update: raw fitness and no mirrored noise
     episode: Episode = 1000
     episodes: Episodes = 1  # a generation
+    window: Window = 5000
     keep: Keep = "average"
     validate_every: Count = 10
     validation_episodes: Episodes = 56
@@ -132,6 +135,7 @@ class NesSettings(Section):
 class A2cSettings(Section):
     before: ClassVar[Mapping[str, object]] = {
         "optimizer": "adam",
+        "window": 0,
         "keep": "last",
         "validate_every": 10,
         "validation_episodes": 14,
@@ -146,6 +150,7 @@ class A2cSettings(Section):
     trace: float = Field(default=0.5, ge=0, le=1)  # λ
     entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
+    window: Window = 5000
     keep: Keep = "average"
     validate_every: Count = 3
     validation_episodes: Episodes = 56

@@ -68,6 +68,8 @@ class Training:
             network = settings.network if CATALOGUE[self.policy].code == CATALOGUE["nesrl"].code else None
         if algo == "headroom" and self.objective in ("blocking", "blocking_weighted"):
             own = own.model_copy(update={"objective": self.objective})
+        if algo in ("nes", "a2c") and scenario.source.duration is None:
+            own = own.model_copy(update={"window": 0})  # job types have no order
         validation = scenario.source if settings.fill else workload.source("validation")
         learning = TrainingTask(scenario, validation, self.erlangs, spec, self.objective, network, own, start)
         keys: Keys = {

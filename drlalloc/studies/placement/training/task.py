@@ -9,7 +9,7 @@ from drlalloc.experiment.settings import Section
 from drlalloc.policies.catalogue import PolicySpec
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.source import Source
-from drlalloc.sim.streams import Stream
+from drlalloc.sim.streams import Arrivals, Stream
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,17 @@ class TrainingTask:
     def validating(self) -> Scenario:
         return replace(self.scenario, source=self.validation)
 
-    def episode(self, random: np.random.Generator, jobs: int) -> Stream:
-        return episode_of(self.scenario, random, random.uniform(*self.erlangs), 0, jobs)
+    def episode(self, random: np.random.Generator, jobs: int, window: int = 0) -> Stream:
+        """With a window, its jobs are drawn from that many consecutive ones, as a trace's mix drifts."""
+        scenario, source, erlangs = self.scenario, self.scenario.source, random.uniform(*self.erlangs)
+        if 0 < window < len(source.kind) and source.duration is not None and not scenario.fill:
+            # Round the end, so that every job is as likely as any other.
+            taken = (random.integers(len(source.kind)) + np.arange(window)) % len(source.kind)
+            if source.duration[taken].any():
+                arrivals = Arrivals(replace(source, kind=source.kind[taken], duration=source.duration[taken]))
+                stream = arrivals.draw(random, erlangs, 0, jobs, empty_start=True)
+                return scenario.finish(replace(stream, job=taken[stream.job]), random)
+        return episode_of(scenario, random, erlangs, 0, jobs)
 
 
 def episode_of(
