@@ -112,16 +112,16 @@ class NesSettings(Section):
 
     population: Population = 50
     sigma: Positive = 0.05
-    optimizer: Optimizer = "adam"
-    learning_rate: Positive = 0.01
-    decay_iterations: Decay = 600
+    optimizer: Optimizer = "sgd"
+    learning_rate: Positive = 0.05
+    decay_iterations: Decay = 400
     literal: bool = False  # the paper's update: raw fitness and no mirrored noise
     episode: Episode = 1000
     episodes: Episodes = 1  # a generation
     window: Window = 5000
     keep: Keep = "average"
-    validate_every: Count = 10
-    validation_episodes: Episodes = 56
+    validate_every: Count = 5
+    validation_episodes: Episodes = 28
 
     @model_validator(mode="before")
     @classmethod
@@ -144,16 +144,16 @@ class A2cSettings(Section):
     environments: Episodes = 8
     rollout: Count = 50  # decisions between updates
     optimizer: Optimizer = "adam"
-    learning_rate: Positive = 0.003
-    decay_iterations: Decay = 300  # the entropy bonus falls too
+    learning_rate: Positive = 0.01
+    decay_iterations: Decay = 160  # the entropy bonus falls too
     discount: float = Field(default=0.95, ge=0, lt=1)
     trace: float = Field(default=0.5, ge=0, le=1)  # λ
     entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
     window: Window = 5000
     keep: Keep = "average"
-    validate_every: Count = 3
-    validation_episodes: Episodes = 56
+    validate_every: Count = 2
+    validation_episodes: Episodes = 28
 
     @model_validator(mode="after")
     def _whole_rollouts(self) -> Self:
