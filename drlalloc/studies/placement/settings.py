@@ -146,7 +146,7 @@ class A2cSettings(Section):
     optimizer: Optimizer = "adam"
     learning_rate: Positive = 0.01
     decay_iterations: Decay = 160  # the entropy bonus falls too
-    discount: float = Field(default=0.95, ge=0, lt=1)
+    discount: float = Field(default=0.99, ge=0, lt=1)
     trace: float = Field(default=0.5, ge=0, le=1)  # λ
     entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
