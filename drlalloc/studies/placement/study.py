@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from drlalloc.experiment.resolver import UNTRAINED
 from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
 from drlalloc.messages import InputError
 from drlalloc.policies.catalogue import POLICIES
@@ -96,6 +97,7 @@ def _cells(
     together = case.runs if scenario.may_not_settle else None
     evaluation = Evaluation(spec, scenario, settings.extra_metrics, settings.placements, together)
     cells = [Cell(keys, EVALUATE, evaluation, fits, None if together else case.runs)]
+    timed &= not candidate.label.endswith(UNTRAINED)
     return cells + [Cell(keys, TIMING, Evaluation(spec, scenario, runs=case.runs), fits)] * timed
 
 
