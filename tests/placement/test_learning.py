@@ -121,6 +121,17 @@ def test_the_literal_update_is_the_papers_equation():
     assert (paper.keep, paper.episodes) == ("last", 1)
 
 
+def test_an_episode_comes_from_one_window_of_the_training_jobs(tmp_path):
+    jobs = [(at, 1 + at, 1 + at) for at in range(100)]
+    task = STUDY.training(
+        PlacementSettings(**files(tmp_path, [[200]], jobs)), Context("train", tmp_path)
+    ).args
+    streams = [task.episode(np.random.default_rng(seed), 200, window=5) for seed in range(100)]
+    assert {len(set(stream.job)) for stream in streams} == {5}
+    assert {job for stream in streams for job in stream.job} == set(range(60))
+    assert all((task.scenario.source.kind[stream.job] == stream.kind).all() for stream in streams)
+
+
 def test_the_step_falls_to_a_twentieth_and_stays():
     optimiser, steps = decaying("sgd", 2, 4), []
     state = optimiser.init(0.0)

@@ -64,7 +64,9 @@ class A2cLearner(ValidatedLearner[Weights]):
         """One episode in every environment, with a gradient step after each rollout."""
         settings, task, random = self._settings, self._task, self._trainee.random(iteration)
         # One more arrival than decisions, so that the last rollout has a true state to bootstrap from.
-        streams = [task.episode(random, settings.episode + 1, settings.window) for _ in range(settings.environments)]
+        streams = [
+            task.episode(random, settings.episode + 1, settings.window) for _ in range(settings.environments)
+        ]
         room = room_for(max(map(len, streams)))
         made = [
             self._simulation.episodes.make(

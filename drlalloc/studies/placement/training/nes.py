@@ -37,7 +37,9 @@ class NesLearner(ValidatedLearner[Search]):
 
     def episodes(self, iteration: int) -> list[Stream]:
         random, settings = self._trainee.random(iteration), self._settings
-        return [self._task.episode(random, settings.episode, settings.window) for _ in range(settings.episodes)]
+        return [
+            self._task.episode(random, settings.episode, settings.window) for _ in range(settings.episodes)
+        ]
 
     def fitness(self, candidates: np.ndarray, stream: Stream, iteration: int) -> np.ndarray:
         """Summed over the episode, as the paper's reward is. Only the literal update sees the scale."""
