@@ -151,7 +151,7 @@ class A2cSettings(Section):
     entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
     window: Window = 5000
-    keep: Keep = "average"
+    keep: Keep = "best"
     validate_every: Count = 2
     validation_episodes: Episodes = 28
 
