@@ -110,8 +110,6 @@ def judge_plans(generator: Generator, seeds: range, samples: int) -> list[Judged
 
 
 def run() -> None:
-    for generator in (Generator(14, 70, 4), Generator(28, 35, 8)):
-        judged = judge_plans(generator, range(31, 41), 100)
-        print(f"  {generator.days} days, jobs of up to {generator.most_gpus} GPUs")
-        show("fresh samples met, by seed", " ".join(f"{each.share_met:.0%}" for each in judged))
-        show("cost over the cheapest that meets 90%", " ".join(f"{each.extra_cost:+.0%}" for each in judged))
+    judged = judge_plans(Generator(days=14, submissions_a_day=70, most_gpus=4), range(31, 41), 100)
+    show("fresh samples met, by seed", " ".join(f"{each.share_met:.0%}" for each in judged))
+    show("cost over the cheapest that meets 90%", " ".join(f"{each.extra_cost:+.0%}" for each in judged))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from pydantic import BaseModel
 
+from drlalloc.planning.problem import LARGEST_MULTIPLE
 from drlalloc.report.results import Results
 
 
@@ -89,7 +90,10 @@ def _saving(facts: Facts, policy: str, cost: float, baseline_cost: float | None,
             "did with less." if policies > 1 else "was tried."
         )
     if baseline_cost is None:
-        return f"No fleet was found on which the baseline, {facts.baseline}, meets the targets."
+        return (
+            f"The baseline, {facts.baseline}, missed the targets on every fleet tried, up to {LARGEST_MULTIPLE} times "
+            "the peak demand or the catalogue's limits, so no saving is given."
+        )
     saved = baseline_cost - cost
     return (
         f"That saves {amount(saved)} ({saved / baseline_cost:.0%}) against {facts.baseline}, "

@@ -5,9 +5,8 @@ import numpy as np
 from drlalloc.messages import InputError
 from drlalloc.planning.catalogue import Fleet
 from drlalloc.planning.floors import missed_by_losing
-from drlalloc.planning.problem import REPLAY, Problem, Request
+from drlalloc.planning.problem import LARGEST_MULTIPLE, REPLAY, Problem, Request
 from drlalloc.planning.referee import MEASURE, ClassService, Measured, Question, Referee
-from drlalloc.planning.search import LARGEST_MULTIPLE
 from drlalloc.planning.sizing import Sizing
 from drlalloc.planning.targets import missed, value_text
 

@@ -12,6 +12,7 @@ from drlalloc.policies.catalogue import PolicySpec
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.streams import Stream
 
+LARGEST_MULTIPLE = 32  # of the peak demand, that a search sizes a fleet for
 REPLAY = -1  # the run that is the file itself; the others are resamples
 # Resamples move whole days, quarters and hours in turn. Days keep long bursts, and hours make new coincidences.
 _PARTS = (1, 4, 24)

@@ -14,6 +14,7 @@ import numpy as np
 from drlalloc.planning import moves
 from drlalloc.planning.catalogue import Catalogue, Fleet, as_fleet
 from drlalloc.planning.floors import Floors
+from drlalloc.planning.problem import LARGEST_MULTIPLE
 from drlalloc.planning.sizing import Sizing
 
 T = TypeVar("T")
@@ -21,7 +22,6 @@ T = TypeVar("T")
 Steps = Generator[Sequence[Fleet], Mapping[Fleet, bool], T]
 
 BATCH = 32
-LARGEST_MULTIPLE = 32  # of the peak demand
 _SMALLEST_MULTIPLE = 1 / 1024
 _BISECTIONS = 4
 _PROOF = 2  # times the effort may go on trying every cheaper fleet

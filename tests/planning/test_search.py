@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import drlalloc
+from benchmarks.planning import Generator, judge_plans
 from drlalloc.planning import contest, trials
 from drlalloc.planning.catalogue import Catalogue
 from drlalloc.planning.floors import Floors, floors_of
@@ -152,3 +153,9 @@ def test_a_policy_that_counts_the_machines_is_not_padded(files):
     request = request_of(policies=["own.py:middle"], baseline="own.py:middle")
     bench = trials._bench(Entry("middle", request.problem, request.contenders[0].spec, None))
     assert not bench._ignores_padding
+
+
+def test_a_plan_from_one_bursty_sample_holds_on_fresh_ones():
+    """The first seed of the benchmark. docs/planning.md says how the others fare."""
+    (judged,) = judge_plans(Generator(14, 70, 4), range(31, 32), 20)
+    assert judged.share_met >= 0.9 and 0 <= judged.extra_cost <= 0.2
