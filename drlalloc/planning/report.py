@@ -125,9 +125,9 @@ def _startling(policies: pd.DataFrame, facts: Facts) -> str:
     others = policies[1:].dropna(subset="cost").loc[lambda rows: rows["policy"] != facts.baseline]
     nearest = [f" The next best, {row.policy}, needs {amount(row.cost)}." for row in others[:1].itertuples()]
     return (
-        f"Take the gap to the baseline with care. Here {facts.baseline} may put any job on any machine that fits, and evicts none. "
-        "A policy that spreads jobs then leaves no machine free for the largest, which sites prevent with node pools "
-        f"or preemption. Give --baseline what you really run.{''.join(nearest)}"
+        f"Take the gap to the baseline with care. Here {facts.baseline} may put any job on any machine that fits, "
+        "and evicts none. A policy that spreads jobs then leaves no machine free for the largest, which sites prevent "
+        f"with node pools or preemption. Give --baseline what you really run.{''.join(nearest)}"
     )
 
 
