@@ -132,10 +132,10 @@ def numpy_queue(
 
     def offer(job: int, now: int) -> bool:
         cores, share, count = wants[job].tolist()
-        fits = (cpu >= cores) & (most >= share) & (empty >= count)
+        fits: np.ndarray = (cpu >= cores) & (most >= share) & (empty >= count)
         if not fits[dc := int(fits.argmax())]:
             return False
-        free = gpus[dc]
+        free: np.ndarray = gpus[dc]
         held = (
             np.where(free >= share, free, 101).argmin()[None]
             if share

@@ -12,7 +12,17 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    "page", ["your-workload.md", "importing.md", "python.md", "clusters.md", "planning.md", "commands.md"]
+    "page",
+    [
+        "your-workload.md",
+        "importing.md",
+        "python.md",
+        "clusters.md",
+        "energy.md",
+        "deadline.md",
+        "planning.md",
+        "commands.md",
+    ],
 )
 def test_examples(cli, page):
     shutil.copytree(ROOT / "examples", "examples")

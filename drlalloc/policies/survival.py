@@ -39,7 +39,7 @@ def _slots(xp: ModuleType, demand: list[Arrays], labels: dict[str, Arrays]) -> l
         return hashed
 
     sizes = [xp.floor(4 * xp.log2(amount + 1e-9) + 0.37).astype(xp.int32) for amount in demand]
-    codes: list[Arrays] = [mixed(sizes), *(labels[name] for name in sorted(labels))]
+    codes: list[Arrays] = [mixed(sizes)] + [labels[name] for name in sorted(labels)]
     return [code % _SLOTS for code in codes + [mixed(codes)] * bool(labels)]
 
 
