@@ -197,6 +197,12 @@ def _obstacle(candidate: Candidate, scenario: Scenario) -> str | None:
     return None
 
 
+def _is_warmed_up_to_test(scenario: Scenario) -> bool:
+    """A replay of the whole file whose warm-up covers all but the test jobs."""
+    source = scenario.source
+    return source.split == "all" and not scenario.erlangs and 5 * scenario.warmup >= 4 * len(source.kind)
+
+
 def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> None:
     trained = candidate.trained
     if trained is None:
@@ -209,8 +215,10 @@ def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> N
     same_jobs = set(info["data"].values()) & set(workload.data.values())
     if scenario.fill and same_jobs:
         note(f"{candidate.label} was trained on other shuffles of these same jobs.")
-    elif scenario.source.split in ("train", "all") and (
-        same_jobs or info["workload"] == workload.name == "google-synthetic"
+    elif (
+        scenario.source.split in ("train", "all")
+        and not _is_warmed_up_to_test(scenario)
+        and (same_jobs or info["workload"] == workload.name == "google-synthetic")
     ):
         note(
             f"{candidate.label} is being evaluated on its own training jobs, which flatters it. Use --split test."

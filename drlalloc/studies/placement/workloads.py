@@ -53,6 +53,7 @@ _SYNTHETIC_JOBS = 5000
 
 _EXACT_SIZES, _EXACT_DEVICE_SIZES, _SAMPLED_SIZES = 512, 4096, 128
 _BURSTY = 4
+BEFORE_TEST = "train and validation"
 _FILE_SHARES = {"train": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1), "all": (0, 1)}
 
 
@@ -149,7 +150,7 @@ def file_workload(path: Path, jobs: Jobs, match: Sequence[str] = (), labels: Seq
     )
     codes = {name: _codes(jobs.labels[name]) for name in labels}
     splits = {}
-    for split, shares in _FILE_SHARES.items():
+    for split, shares in (_FILE_SHARES | {BEFORE_TEST: (0, 0.8)}).items():
         rows = order[slice(*(int(np.ceil(round(share * len(jobs), 6))) for share in shares))]
         if len(rows):
             present, origin = np.bincount(kind[rows], minlength=len(sizes)) > 0, int(jobs.arrival[rows[0]])

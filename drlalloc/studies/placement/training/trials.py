@@ -10,7 +10,7 @@ from drlalloc.learn.seeds import generator_for
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.streams import Stream, grown, replay, run_length
 from drlalloc.studies.placement.settings import PlacementSettings
-from drlalloc.studies.placement.workloads import Workload
+from drlalloc.studies.placement.workloads import BEFORE_TEST, Workload
 
 VALIDATION_RUNS = 8
 _WHOLE_REPLAY, _LONGEST_REPLAY = 20_000, 100_000  # jobs
@@ -81,4 +81,7 @@ def trials_of(
     scenario = replace(scenario, scale=max(settings.scale or [1.0]))
     validation = scenario if scenario.fill else replace(scenario, source=workload.source("validation"))
     erlangs = () if scenario.fill else tuple(load * settings.erlangs_per_load for load in loads)
+    if objective == "machines_on" and not (erlangs or scenario.fill):
+        # From empty, policies hardly differ until long jobs have piled up, so the training jobs warm it up.
+        validation = replace(scenario, source=workload.source(BEFORE_TEST), warmup=len(scenario.source.kind))
     return Trials(scenario, validation, objective, erlangs)
