@@ -20,6 +20,8 @@ def cli(tmp_path, monkeypatch):
     """Run a command in an empty folder that has no real data, and check its exit status."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("DRLALLOC_TRACES", raising=False)
+    # A new worker process imports JAX and compiles afresh, so only tests that ask for --workers start any.
+    monkeypatch.setattr("drlalloc.experiment.executors.available_cores", lambda: 1)
 
     def run(*words, status=0):
         result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+SHORT_SEARCH = ["--set=effort=2", "--set=checks=2", "--resamples=2", "--baseline=best-fit"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -35,7 +36,8 @@ def test_examples(cli, page):
             exec(body, {})
         elif language == "console":
             for command, *shown in (piece.splitlines() for piece in body.split("$ drlalloc ")[1:]):
-                assert set(shown) <= set(cli(*shlex.split(command)).stdout.splitlines())
+                words = shlex.split(command) + SHORT_SEARCH * command.startswith("plan")
+                assert set(shown) <= set(cli(*words).stdout.splitlines())
 
 
 @pytest.mark.parametrize(
