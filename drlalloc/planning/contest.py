@@ -10,9 +10,8 @@ from drlalloc.planning.problem import Request
 from drlalloc.planning.referee import MEASURE, Measured, Question, Referee
 from drlalloc.planning.search import Search
 from drlalloc.planning.sizing import Sizing
-from drlalloc.planning.targets import missed
+from drlalloc.planning.targets import PASS_MARK, missed
 
-PASS_MARK = 0.9  # of the unseen resamples
 _ATTEMPTS = 3
 _FIRST_CHECK = 1_000_000  # beyond any of the search's resamples
 

@@ -7,9 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from drlalloc.planning.contest import PASS_MARK
 from drlalloc.planning.decision import Facts, FleetPlan, amount, decision_of, facts_of
-from drlalloc.planning.targets import WORST_CLASS, is_share, is_wait, value_text
+from drlalloc.planning.targets import PASS_MARK, WORST_CLASS, is_share, is_wait, value_text
 from drlalloc.report.figures import Palette, add_legend, panels
 from drlalloc.report.page import Report, Section
 from drlalloc.report.results import Results

@@ -15,6 +15,7 @@ from drlalloc.sim.source import Source
 WORST_CLASS = ":class"
 SHARES = ("blocking", "blocking_weighted", "waited")
 METRICS = ("blocking", "blocking_weighted", *WAITS, *(name + WORST_CLASS for name in ("blocking", *WAITS)))
+PASS_MARK = 0.9  # of the unseen resamples
 DEFAULT_TARGETS = {"blocking_weighted": 0.01, "blocking:class": 0.1}
 
 Targets = Mapping[str, float]  # the most that each metric may be
