@@ -34,7 +34,8 @@ def test_format_1_files_and_policy_give_the_stored_results(stored):
         "s",
     )
     then = pd.read_csv("results-1/summary.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("s/summary.csv")[then.columns], then)
+    now = pd.read_csv("s/summary.csv").query("not metric.str.startswith('machines_on')")
+    pd.testing.assert_frame_equal(now[then.columns].reset_index(drop=True), then)
 
 
 def test_a_format_1_result_folder_is_plotted_and_resumed(stored):
@@ -51,7 +52,7 @@ def test_a_format_1_checkpoint_is_continued(stored):
     stored("train", "experiment.toml", "--iterations", 3, "--out", "policy-1")
     after = drlalloc.load_policy("policy-1").curve
     assert len(after) == 3
-    pd.testing.assert_frame_equal(after[:2], before)
+    pd.testing.assert_frame_equal(after[:2][before.columns], before)
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in FORMAT_2.glob("*/manifest.json")))

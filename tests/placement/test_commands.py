@@ -33,9 +33,11 @@ def test_a_replay_its_record_and_its_placements(own):
         "policy": "first-fit", "workload": "jobs.csv", "split": "all", "cluster": "cluster.csv", "dcs": 2,
         "load": None, "scale": None, "metric": "blocking", "mean": 0.4, "ci_low": None, "ci_high": None, "runs": 1,
     }  # fmt: skip
-    assert Path("p.csv").read_text().split() == ["policy,job,dc"] + [
-        f"first-fit,{job},{dc}" for job, dc in enumerate(["", 0, 1, "", 1])
+    rows = [
+        f"first-fit,{job},{where}"
+        for job, where in enumerate([",,", "0,small,0", "1,small,1", ",,", "1,small,3"])
     ]
+    assert Path("p.csv").read_text().split() == ["policy,job,dc,dc_name,start", *rows]
     assert "ignoring the column user" in result.stderr
     assert "1 of the 5 jobs of jobs.csv fit no empty DC" in result.stderr
 
