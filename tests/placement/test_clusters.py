@@ -78,7 +78,14 @@ def test_placements_and_starts_equal_the_plain_models(tmp_path, devices, match, 
             assert measured["machines_on"] == pytest.approx(float(reference.machines_on(jobs)))
             assert measured["machines_on_floor"] <= measured["machines_on"]
             if queue and patience is None:
-                waits = [float(job.start - job.arrival) if job.dc is not None else 0 for job in jobs]
+                # A job that is refused for good has waited until the last one ended.
+                end = max(job.arrival if job.dc is None else job.start + job.duration for job in jobs)
+                empty = [reference.Node(*node, devices, match) for node in NODES]
+                waits = [
+                    float((end if job.dc is None else job.start) - job.arrival)
+                    * any(node.gpus_for(job) is not None for node in empty)
+                    for job in jobs
+                ]
                 assert measured["wait_mean"] == pytest.approx(np.mean(waits)) and measured["wait_mean"] > 0
 
 

@@ -105,7 +105,7 @@ def test_the_real_trace_runs(cli, google_traces):
     ("body", "advice"),
     [
         ("return obs.free_share", "one score per DC"),
-        ("return obs.fits.argmax()", "not the index"),
+        ("return obs.fits.argmax()", "not an index"),
         ("return None", "NoneType"),
         ("return obs.free[:, 0] * float('nan')", "gave NaN"),
         (
@@ -148,7 +148,7 @@ def test_users_functions_may_sort_and_refuse():
         ("--load -5", "load"),
         ("--load nan", "load"),
         ("--load 50,100", "drlalloc sweep"),
-        ("--load 1e9", "limit is 20,000,000"),
+        ("--load 1e9", "outside the limit"),
         ("--jobs 20000001", "jobs"),
         ("--dcs 10001", "limit is 10,000"),
         ("--scale 2", "job file"),
