@@ -80,7 +80,7 @@ def training_times(curves: pd.DataFrame) -> pd.DataFrame:
         converged = checks["iteration"][steady >= min(last, first + _CONVERGED_SHARE * (last - first))].iloc[
             0
         ]
-        seconds, settled = seconds_an_iteration(curve), level.is_level(reward) and last > first
+        seconds, settled = seconds_an_iteration(curve), level.trend(reward).state == "level" and last > first
         rows.append((*keys, curve["iteration"].max(), seconds, converged, converged * seconds, settled))
     measures = [
         "iterations",
