@@ -45,11 +45,11 @@ class Judge:
     def gain(self, ours: np.ndarray, theirs: np.ndarray) -> Gain:
         """From two results of `on_validation`. The margin is half the paired 95% interval.
 
-        Resamples of a replay share their jobs, so there more runs do not shrink it.
+        Resamples of a replay share their jobs, so there it is their standard deviation, which more runs do not shrink.
         """
         difference = ours - theirs
-        samples = 1 if self.trials.is_replay else len(ours)
-        margin = stdtrit(len(ours) - 1, 0.975) * difference.std(ddof=1) / samples**0.5
+        spreads = 1 if self.trials.is_replay else stdtrit(len(ours) - 1, 0.975) / len(ours) ** 0.5
+        margin = spreads * difference.std(ddof=1)
         return Gain(float(difference.mean()), float(margin))
 
     @cached_property
