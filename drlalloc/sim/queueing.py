@@ -122,8 +122,12 @@ def _depart(
         queue = queue._replace(running=heap, order=order)
         return at._replace(room=room, memory=memory), queue, running.next_to_end(heap)
 
+    def is_due(heap: Running) -> Array:
+        # Under `vmap` a finished run gets here too, and its clock has reached an empty heap's NEVER.
+        return (heap.size > 0) & ~clock.before(queue.now, running.next_end(heap))
+
     at, queue, _ = lax.while_loop(
-        lambda carry: ~clock.before(queue.now, running.next_end(carry[1].running)),
+        lambda carry: is_due(carry[1].running),
         leave,
         (at, queue, running.next_to_end(queue.running)),
     )

@@ -55,7 +55,7 @@ def test_it_learns_to_fill_devices_better_and_resumes(cli):
     assert Path("w/weights.safetensors").read_bytes() == Path("unbroken/weights.safetensors").read_bytes()
     found = means(drlalloc.evaluate(["w", "best-fit"], **named, devices="gpu", fill=1), "allocated")
     assert found["w"] > found["best-fit"]
-    with pytest.raises(drlalloc.InputError, match="trained with devices"):
+    with pytest.raises(drlalloc.InputError, match="trained with `devices` gpu"):
         drlalloc.evaluate("w", **named, fill=1)
 
 
