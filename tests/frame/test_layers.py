@@ -152,7 +152,7 @@ def test_placements_never_replace_an_input(cli, name, link):
 
 def test_an_output_folder_never_replaces_an_input(toy):
     toy("train", "toy.toml", "--out", "p")
-    assert "would write over" in toy("train", "--policy", "p", "--out", "p", status=2).stderr
+    assert "would write over" in toy("train", "toy.toml", "--set=policies=p", "--out", "p", status=2).stderr
     words = ["sweep", "--policy", "first-fit", "--workers", 1, "--out", "s", "--workload"]
     Path("jobs.csv").write_text(JOBS)
     toy(*words, "jobs.csv")

@@ -57,7 +57,7 @@ def test_it_places_job_for_job_as_the_fast_driver_does(tmp_path, queue):
         "split": "all",
     }
     _, _, done, info = roll_out(
-        drlalloc.make_env(**settings), lambda obs: best_of(picky(obs), obs.fits), 600, 1
+        drlalloc.make_env(**settings), lambda obs: best_of(picky(obs), obs.fits), 3000, 1
     )
     placed, taken = np.full(100, -1), info["dc"][0] >= 0
     placed[info["job"][0, taken]] = info["dc"][0, taken]

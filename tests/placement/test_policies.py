@@ -156,20 +156,20 @@ def test_headroom_treats_dcs_alike():
 
 
 class Watcher(Headroom):
-    """Tells what it believes through its choice: DC 10 for a mean stay, 20 for twice that."""
+    """Tells what it believes through its choice: DC 50 for a mean stay, 100 for twice that."""
 
     def score(self, params, memory, obs):
-        return -abs(np.arange(30) - 10 * recent.stay_of(memory, obs.demand))
+        return -abs(np.arange(100) - 50 * recent.stay_of(memory, obs.demand))
 
 
 @pytest.mark.parametrize(("long_stay", "expected"), [(5, [1 / 3, 5 / 3]), (1, [1, 1])])
 def test_headroom_infers_how_long_each_size_stays(tmp_path, long_stay, expected):
     jobs = [(0, 1, 1), (1, long_stay, 2)]
     done = schedule(
-        simulation(**files(tmp_path, [[1000]] * 30, jobs), load=30, split="all", warmup=0, jobs=4000),
+        simulation(**files(tmp_path, [[1000]] * 100, jobs), load=30, split="all", warmup=0, jobs=4000),
         Watcher(),
     )
-    believed = [done.placed[done.stream.kind == kind][-1] / 10 for kind in (0, 1)]
+    believed = [done.placed[done.stream.kind == kind][-1] / 50 for kind in (0, 1)]
     assert believed == pytest.approx(expected, rel=0.15)
 
 

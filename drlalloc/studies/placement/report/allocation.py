@@ -73,7 +73,7 @@ def _draw(panel: Axes, series: Series, policies: Sequence[str], palette: Palette
         for policy, own in table[table["policy"].isin(policies)].sort_values("requested").groupby("policy")
     }
     lowest = np.min([runs.mean(axis=0) for runs in curves.values()], axis=0)
-    start = max(0, int(np.argmax(grid - lowest / 100 > _PARTING)) - _GRID // 20)
+    start = max(_GRID * 3 // 4, int(np.argmax(grid - lowest / 100 > _PARTING)) - _GRID // 20)
     shown = 100 * grid[start:]
     for index, policy in enumerate(name for name in policies if name in curves):
         runs, name = curves[policy][:, start:], series.words.policy(policy)

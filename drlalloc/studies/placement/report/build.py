@@ -41,7 +41,8 @@ def build_report(results: Results) -> Report:
     if tuning.is_search(series):
         return tuning.search_report(series, curves, words)
     claims = judge_all(series, learning.training_times(curves), timings)
-    advice = Advice() if claims else advise(list(series_of(results, every_axis=True)))
+    scores = list(scoreboard_findings(series))
+    advice = Advice() if claims or scores else advise(list(series_of(results, every_axis=True)))
     sections = [
         *_readings(claims),
         *scoreboard_sections(series, palette),
@@ -55,7 +56,7 @@ def build_report(results: Results) -> Report:
         *learning.learning_sections(curves, timings, words, palette, parts_text(series)),
     ]
     # A sweep opens with its answer, and a study of several parts on our own workloads with the best policies.
-    leaders = list(scoreboard_findings(series)) or list(findings.leader_findings(series))
+    leaders = scores or list(findings.leader_findings(series))
     is_sweep = words.own_data or len(results.settings) == 1
     general = [*advice.findings, *leaders] if is_sweep else [*leaders, *advice.findings]
     sentences = [

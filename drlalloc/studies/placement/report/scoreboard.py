@@ -30,6 +30,9 @@ class _Match:
 
     @property
     def outcome(self) -> str:
+        settings, split = self.series.settings, self.series.summary["split"].iloc[0]
+        if split in ("all", "train") and not (settings.fill or settings.warmup):
+            return "not judged: it includes the training jobs"
         low, high = (self.gap.mean,) * 2 if pd.isna(self.gap.low) else self.gap[1:]
         if low <= 0 <= high:
             return "level"
@@ -54,7 +57,7 @@ def _matches(series: Sequence[Series]) -> list[_Match]:
 
 
 def scoreboard_findings(series: Sequence[Series]) -> Iterator[str]:
-    matches = _matches(series)
+    matches = [match for match in _matches(series) if not match.outcome.startswith("not judged")]
     for outcome, words in (
         ("better", "better than"),
         ("level", "not clearly different from"),
@@ -107,7 +110,12 @@ def _figure(matches: Sequence[_Match], palette: Palette) -> Figure:
         errors = [0 if pd.isna(m.gap.high) else metric.factor * (m.gap.high - m.gap.mean) for m in own]
         panel.barh(range(len(own)), means, 0.6, xerr=errors, color=palette[AUTO]["color"], capsize=2)
         panel.set_yticks(
-            range(len(own)), [f"{m.series.part or m.series.title}\nagainst {m.rival}" for m in own]
+            range(len(own)),
+            [
+                f"{m.series.part or m.series.title}\nagainst {m.rival}"
+                + ("\n(with training jobs)" * m.outcome.startswith("not"))
+                for m in own
+            ],
         )
         panel.axvline(0, color="black", linewidth=0.8)
         better = "higher" if metric.higher_is_better else "lower"
