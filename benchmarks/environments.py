@@ -7,7 +7,8 @@ from jax import Array
 
 import drlalloc
 from benchmarks import peers
-from benchmarks.measure import REPEATS, medians, scenario_of, show, simpy_cases
+from benchmarks.measure import REPEATS, medians, scenario_of, show
+from benchmarks.sweeps import simpy_cases
 from drlalloc.sim.environment import State
 
 _COPIES, _STEPS = 256, 1000

@@ -2,17 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks import peers
 from drlalloc.experiment.study import Context
 from drlalloc.messages import collect_notes
-from drlalloc.policies.build import build_policy
-from drlalloc.policies.catalogue import PolicySpec
 from drlalloc.sim.scenario import Scenario
-from drlalloc.sim.simulation import Simulation
 from drlalloc.studies.placement.cases import plan_cases
 from drlalloc.studies.placement.settings import PlacementSettings
 
@@ -40,17 +36,3 @@ def show(name: str, figure: str) -> None:
 def scenario_of(**settings: object) -> Scenario:
     with collect_notes():
         return plan_cases(PlacementSettings.model_validate(settings), SWEEP)[1][0].scenario
-
-
-def simpy_cases(scenarios: Sequence[Scenario]) -> list[tuple[list[list[float]], list[peers.Job]]]:
-    """The first run of each scenario, ready made for the peers, which must place it as we do."""
-    cases = []
-    for scenario in scenarios:
-        simulation, stream = Simulation(scenario), scenario.stream(0)
-        columns = (stream.arrival, stream.duration, *scenario.source.sizes[stream.kind].T)
-        case = scenario.cluster.capacity.tolist(), list(zip(*(c.tolist() for c in columns), strict=True))
-        ours = simulation.run(*build_policy(PolicySpec("first-fit"), simulation), stream).placed.tolist()
-        if not ours == peers.simpy_first_fit(*case) == peers.heapq_first_fit(*case):
-            raise SystemExit("The simulators place jobs differently.")
-        cases.append(case)
-    return cases

@@ -1,14 +1,19 @@
 """A sweep of first-fit and tetris, with stream generation and every metric, beside SimPy and heapq."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from benchmarks import peers
-from benchmarks.measure import SWEEP, medians, seconds, show, simpy_cases
+from benchmarks.measure import SWEEP, medians, seconds, show
 from drlalloc.experiment.executors import Compute, Workers, open_workers
 from drlalloc.experiment.identity import Digests
 from drlalloc.experiment.runner import run_cells
 from drlalloc.experiment.store import Store
 from drlalloc.learn.cores import available_cores
+from drlalloc.policies.build import build_policy
+from drlalloc.policies.catalogue import PolicySpec
+from drlalloc.sim.scenario import Scenario
+from drlalloc.sim.simulation import Simulation
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 
@@ -44,3 +49,17 @@ def run() -> None:
         show(f"drlalloc, cores: {count}", f"{rate:,.0f} decisions/s, {ratios}")
     show(f"{cores} cores over one", f"{times['one'] / times['many']:.2f}×")
     show("starting workers and compiling, apart", f"{first_pass - times['many']:.1f} s")
+
+
+def simpy_cases(scenarios: Sequence[Scenario]) -> list[tuple[list[list[float]], list[peers.Job]]]:
+    """The first run of each scenario, ready made for the peers, which must place it as we do."""
+    cases = []
+    for scenario in scenarios:
+        simulation, stream = Simulation(scenario), scenario.stream(0)
+        columns = (stream.arrival, stream.duration, *scenario.source.sizes[stream.kind].T)
+        case = scenario.cluster.capacity.tolist(), list(zip(*(c.tolist() for c in columns), strict=True))
+        ours = simulation.run(*build_policy(PolicySpec("first-fit"), simulation), stream).placed.tolist()
+        if not ours == peers.simpy_first_fit(*case) == peers.heapq_first_fit(*case):
+            raise SystemExit("The simulators place jobs differently.")
+        cases.append(case)
+    return cases
