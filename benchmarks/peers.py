@@ -137,7 +137,7 @@ def numpy_queue(
             return False
         free: np.ndarray = gpus[dc]
         held = (
-            np.where(free >= share, free, 101).argmin()[None]
+            np.array([np.where(free >= share, free, 101).argmin()])
             if share
             else np.flatnonzero(free == 100)[:count]
         )
