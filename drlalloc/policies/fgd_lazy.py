@@ -13,9 +13,11 @@ from jax import Array, lax
 
 from drlalloc.policies.heuristics import SLACK, best_fit
 from drlalloc.policies.stranding import least_rise, least_stranding, scarcest_resource
-from drlalloc.sim.fast.arrays import apart, first, largest, pick, put
+from drlalloc.sim.fast.arrays import apart, first, pick, put, rank
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.policy import Params, Policy
+
+_NONE = 2**31 - 1
 
 
 class Chances(NamedTuple):
@@ -23,6 +25,16 @@ class Chances(NamedTuple):
     sizes: list[Array]  # [resources, sizes]
     shares: Array  # [resources, dcs] the free shares that `missing` was worked out for
     missing: Array  # [dcs]
+
+
+class _Search(NamedTuple):
+    rise: Array  # [dcs] infinite until tried
+    turns: Array  # [dcs] the order of trying; _NONE once tried
+    turn: Array
+    lowest: Array  # of the rises
+    top: Array  # the tie-break of a DC that ties with the lowest
+    leader: Array  # that DC
+    tried: Array
 
 
 @dataclass(frozen=True)
@@ -40,40 +52,36 @@ class LazyFgd(Policy):
         known, after, fit = _up_to_date(memory, obs), *apart((obs.share_after.T, best_fit(obs)))
         left, stranded = pick(after, known.scarcest), pick(known.shares, known.scarcest) * known.missing
         bound, stranded = apart((jnp.where(obs.fits, left * known.missing - stranded, jnp.inf), stranded))
-        index = jnp.arange(len(fit), dtype=jnp.int32)
+        index, bits = jnp.arange(len(fit), dtype=jnp.int32), len(fit).bit_length()
+        # With the DC in a bound's last bits, one minimum finds the next to try. The order need not be exact.
+        turns = apart(jnp.where(obs.fits, rank(bound) >> bits << bits | index, _NONE))
 
-        def next_to_try(rise: Array) -> Array:
-            lowest = -largest(-rise)
-            ties = apart(jnp.where(rise <= lowest + SLACK, fit, -jnp.inf))
-            top = largest(ties)
-            may_win = (fit > top) | ((fit >= top * (1 + 2 * SLACK)) & (index < first(ties == top)))
-            hopes = apart(
-                jnp.where(
-                    (rise == jnp.inf) & ((bound < lowest) | ((bound <= lowest + SLACK) & may_win)),
-                    bound,
-                    jnp.inf,
+        def try_one(search: _Search) -> _Search:
+            dc = search.turn & (2**bits - 1)
+            rise = pick(left, dc) * _missing(known, pick(after, dc, 1), dc, obs) - pick(stranded, dc)
+            rise, its_fit = apart((rise, pick(fit, dc)))
+            leads = (rise < search.lowest) | ((rise <= search.lowest + SLACK) & (its_fit > search.top))
+            lowest, top, leader = apart(
+                (
+                    jnp.minimum(rise, search.lowest),
+                    jnp.where(leads, its_fit, search.top),
+                    jnp.where(leads, dc, search.leader),
                 )
             )
-            hope = -largest(-hopes)
-            return jnp.where(hope < jnp.inf, first(hopes == hope), -1)
+            turns = put(search.turns, dc, jnp.int32(_NONE))
+            may_win = (fit > top) | ((fit >= top * (1 + 2 * SLACK)) & (index < leader))
+            turn = apart(
+                jnp.where((bound < lowest) | ((bound <= lowest + SLACK) & may_win), turns, _NONE)
+            ).min()
+            return _Search(put(search.rise, dc, rise), turns, turn, lowest, top, leader, search.tried + 1)
 
-        def try_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            rise, dc, tried = carry
-            rise = apart(
-                put(
-                    rise,
-                    dc,
-                    pick(left, dc) * _missing(known, pick(after, dc, 1), dc, obs) - pick(stranded, dc),
-                )
-            )
-            return rise, next_to_try(rise), tried + 1
-
-        start = jnp.full_like(bound, jnp.inf), first(bound == -largest(-bound)), jnp.int32(0)
+        inf, zero = jnp.float32(jnp.inf), jnp.int32(0)
+        start = _Search(jnp.full_like(bound, inf), turns, turns.min(), inf, -inf, zero, zero)
         # After trying as many DCs as there are sizes, scoring them all at once is quicker.
-        rise, pending, _ = lax.while_loop(
-            lambda carry: (carry[1] >= 0) & (carry[2] < len(obs.frequencies)), try_one, start
+        end = lax.while_loop(lambda at: (at.turn < _NONE) & (at.tried < len(obs.frequencies)), try_one, start)
+        scores: Array = lax.cond(
+            end.turn == _NONE, lambda: least_rise(end.rise, fit), lambda: least_stranding(obs)
         )
-        scores: Array = lax.cond(pending < 0, lambda: least_rise(rise, fit), lambda: least_stranding(obs))
         return scores
 
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from drlalloc.policies.base import Configured
 from drlalloc.sim.fast import dense
+from drlalloc.sim.fast.arrays import pick
 from drlalloc.sim.fast.lanes import elu
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.policy import Memory, Params
@@ -44,13 +45,23 @@ class Network(Configured):
         return cls(str(info["network"]), None if order == tuple(sorted(order)) else order)
 
     def init(self, key: Array, obs: Observation) -> Params:
-        return self._module(obs).init(key, self._inputs(obs))["params"]
+        return self._module(obs).init(key, self._inputs(obs, self.start(obs)))["params"]
+
+    def start(self, obs: Observation) -> Memory:
+        """For each resource, the DC of which a demand is the largest share."""
+        if self.arrangement == "shared":
+            return None
+        smallest = jnp.where(obs.capacity > 0, obs.capacity, jnp.inf).argmin(axis=0).astype(jnp.int32)
+        return smallest[jnp.array(self.order)] if self.order else smallest
 
     def score(self, params: Params, memory: Memory, obs: Observation) -> Array:
-        if isinstance(params, dense.Layers):
-            outputs = dense.apply(params, self._inputs(obs))
+        inputs = self._inputs(obs, memory)
+        if not isinstance(params, dense.Layers):
+            outputs = jnp.asarray(self._module(obs).apply({"params": params}, inputs))
+        elif self.arrangement == "shared":
+            outputs = dense.apply_to_columns(params, inputs.T, obs.fits)
         else:
-            outputs = jnp.asarray(self._module(obs).apply({"params": params}, self._inputs(obs)))
+            outputs = dense.apply_to_row(params, inputs)
         return outputs.ravel()[: len(obs.fits)]
 
     def _laid_out(self, params: Params) -> dense.Layers:
@@ -59,10 +70,12 @@ class Network(Configured):
     def _module(self, obs: Observation) -> Perceptron:
         return Perceptron(1 if self.arrangement == "shared" else len(obs.fits))
 
-    def _inputs(self, obs: Observation) -> Array:
+    def _inputs(self, obs: Observation, smallest: Array) -> Array:
         free, demand = obs.free_share.T, obs.demand_share.T
         if self.order:
             free, demand = (jnp.stack([shares[at] for at in self.order]) for shares in (free, demand))
         if self.arrangement == "shared":
             return jnp.concatenate([free, demand]).T
-        return jnp.concatenate([free.ravel(), demand.max(axis=1)])
+        return jnp.concatenate(
+            [free.ravel(), jnp.stack([pick(row, dc) for row, dc in zip(demand, smallest, strict=True)])]
+        )

@@ -15,6 +15,7 @@ from drlalloc.sim.waiting import Shelves, likeness_order, shelve
 from drlalloc.sim.world import World
 
 _MIN_JOBS = 128  # their events fill one chunk of the level sums
+_ALIGNMENT = 64
 
 
 class Timetable(NamedTuple):
@@ -45,7 +46,10 @@ def room_for(jobs: int) -> int:
 
 
 def padded(array: np.ndarray, length: int, dtype: type, filler: int = 0) -> np.ndarray:
-    longer: np.ndarray = np.empty(length, dtype)
+    """Aligned as XLA wants it, so that handing it over copies nothing."""
+    size = length * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    longer: np.ndarray = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype)
     longer[: len(array)] = array
     longer[len(array) :] = filler
     return longer

@@ -8,7 +8,7 @@ import numpy as np
 
 from drlalloc.sim.episode import patience_ticks
 from drlalloc.sim.events import Events, order_events
-from drlalloc.sim.fast.levels import LEVELS, LevelMeter
+from drlalloc.sim.fast.levels import LEVELS, LevelMeter, Means
 from drlalloc.sim.objectives import WAITS
 from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.streams import MAX_TICKS, Stream
@@ -16,6 +16,8 @@ from drlalloc.sim.window import Window
 from drlalloc.sim.world import World
 
 Values = dict[str, float]
+
+_WITH_LOWEST = ("mu", "mrbi", "ma", "mrbi_min", "reward")
 
 
 @dataclass(frozen=True)
@@ -76,25 +78,26 @@ class Meter:
             **overall,
             **(self.waits(schedule) if scenario.queue else {}),
             **(self.machines(schedule) if "machines_on" in extras else {}),
-            **self.levels(schedule, "mrbi_min" in extras),
+            **self.levels(schedule, _WITH_LOWEST if "mrbi_min" in extras else LEVELS),
             **self.utilization(schedule),
             **blocking,
         }
 
     def each(self, metric: str, schedules: Sequence[Schedule]) -> np.ndarray:
-        """An objective for several schedules of one stream. NaN where no job counts towards it."""
-        one = schedules[0]
+        """An objective for each schedule. NaN where no job counts towards it."""
         if metric == "machines_on":
             # Losing work must not pay, so each percent of it costs a percent of the whole fleet.
             lost = np.nan_to_num([self.blocking(each)["blocking_weighted"] for each in schedules])
             on = [self.machines(each, floor=False)[metric] for each in schedules]
             return np.asarray(on + lost * self._scenario.cluster.dcs)
-        if metric in (*LEVELS, "mrbi_min") and one.start is None:
-            placed, events = np.stack([each.placed for each in schedules]), one.as_run.events
-            assert events is not None
-            return self._levels.means(one.stream, events, one.window, placed, metric == "mrbi_min")[metric]
         group = self._group_of(metric)
         return np.array([group(schedule).get(metric, np.nan) for schedule in schedules])
+
+    def level_on(self, metric: str, stream: Stream, events: Events | None) -> Means | None:
+        """A quicker `each`, from placements alone. Only a level has one, and only without a queue."""
+        if events is None or metric not in _WITH_LOWEST:
+            return None
+        return self._levels.on(stream, events, Window.of(stream), (metric,))
 
     def _group_of(self, metric: str) -> Callable[[Schedule], Values]:
         groups = {"blocking": self.blocking, "utilization": self.utilization}
@@ -103,7 +106,7 @@ class Meter:
         ).items():
             if metric.startswith(prefix):
                 return group
-        return lambda schedule: self.levels(schedule, metric == "mrbi_min")
+        return lambda schedule: self.levels(schedule, (metric,))
 
     def blocking(self, schedule: Schedule) -> Values:
         stream, counted = schedule.stream, slice(schedule.stream.warmup, None)
@@ -118,10 +121,10 @@ class Meter:
             **{f"blocking:{name}": lost / (kept + lost) for name, kept, lost in by_class if kept + lost},
         }
 
-    def levels(self, schedule: Schedule, lowest: bool) -> Values:
+    def levels(self, schedule: Schedule, names: tuple[str, ...]) -> Values:
         run = schedule.as_run
         assert run.events is not None
-        means = self._levels.means(run.stream, run.events, schedule.window, run.placed[None], lowest)
+        means = self._levels.on(run.stream, run.events, schedule.window, names)(run.placed[None])
         return {name: float(values[0]) for name, values in means.items()}
 
     def utilization(self, schedule: Schedule) -> Values:

@@ -6,7 +6,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from drlalloc.sim.fast.arrays import add_to_column, apart, first, largest, pick, put, when
+from drlalloc.sim.fast.arrays import (
+    NO_RANK,
+    add_to_column,
+    apart,
+    first,
+    of_rank,
+    pick,
+    put,
+    rank,
+    ranks_among,
+    when,
+)
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.world import COUNT_ROW, SHARE_ROW, Room, World
 
@@ -82,12 +93,13 @@ def _device_shares(units: Array, whole: int) -> Array:
 
 def best_of(scores: Array, fits: Array) -> Array:
     """The best DC that fits, the lowest among ties, or BLOCKED. NaN and -inf are never chosen."""
-    allowed = fits & (scores > -jnp.inf)
-    return first(allowed & _ties(scores, largest(jnp.where(allowed, scores, -jnp.inf))))
+    ranks = ranks_among(jnp.asarray(scores, jnp.float32), fits & (scores > -jnp.inf))
+    top = ranks.max()
+    return jnp.where(top > NO_RANK, first(ranks >= rank(_lowest_tie(of_rank(top)))), BLOCKED)
 
 
-def _ties(scores: Array, best: Array) -> Array:
-    return (scores >= best - TIE * jnp.abs(best)) | (scores == best)
+def _lowest_tie(best: Array) -> Array:
+    return jnp.where(best < jnp.inf, best - TIE * jnp.abs(best), best)
 
 
 def score_of_dcs(world: World, room: Room, kind: Array, scores: Array) -> Array:
@@ -115,7 +127,7 @@ def choose(world: World, room: Room, kind: Array, scores: Array, fits: Array) ->
     if scores.ndim == 1:
         return Choice(dc)
     at = jnp.maximum(dc, 0)
-    return Choice(dc, _ties(pick(scores, at), pick(by_dc, at)))
+    return Choice(dc, pick(scores, at) >= _lowest_tie(pick(by_dc, at)))
 
 
 def take(world: World, room: Room, kind: Array, choice: Choice) -> tuple[Room, Array | None]:

@@ -1,5 +1,6 @@
 """A scenario made ready to run policies on."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from drlalloc.learn.cores import map_on_cores, run_jax_inline
+from drlalloc.learn.cores import THREADS, map_on_cores, run_jax_inline
 from drlalloc.learn.seeds import key_for
 from drlalloc.sim import clock
 from drlalloc.sim.episode import Episode, EpisodeMaker, room_for
@@ -22,7 +23,7 @@ from drlalloc.sim.scenario import Scenario
 from drlalloc.sim.streams import MAX_TICKS, Stream
 from drlalloc.sim.world import World, build_world
 
-_LARGEST_BLOCK = 5
+_JOBS_A_BLOCK = 2**18  # bounds the memory of a block of candidates
 _JOBS_SIDE_BY_SIDE = 2**24  # bounds the memory of a batch of runs
 
 
@@ -70,8 +71,7 @@ class Simulation:
     def run(self, player: Player, params: Params, stream: Stream, run: int = 0) -> Schedule:
         """Raises FloatingPointError if a checked policy gave NaN."""
         episode, events = self.prepare(stream, self.key(run))
-        played = player.play(self.world, params, episode)
-        return _schedule(stream, events, jax.tree.map(np.asarray, played))
+        return _schedule(stream, events, player.play(self.world, params, episode))
 
     def run_together(
         self, player: Player, params: Params, streams: Sequence[Stream], runs: Sequence[int]
@@ -89,7 +89,7 @@ class Simulation:
 
 
 class Population:
-    """Plays every candidate on one stream, in fixed blocks so that the number of cores changes nothing."""
+    """Plays every candidate on one stream. Each is played alone, so the number of cores changes nothing."""
 
     def __init__(self, player: Player, unflatten: Callable[[Array], Params]) -> None:
         self._batched = is_batched()
@@ -100,14 +100,26 @@ class Population:
     ) -> np.ndarray:
         episode, events = simulation.prepare(stream, key)
         episode = jax.device_put(episode)
-        block = max(size for size in range(1, _LARGEST_BLOCK + 1) if len(candidates) % size == 0)
+        level = simulation.meter.level_on(metric, stream, events)
 
         def measure(some: np.ndarray) -> np.ndarray:
-            played = _unstack(self._play(simulation.world, some, episode))
-            return simulation.meter.each(metric, [_schedule(stream, events, one) for one in played])
+            played = self._play(simulation.world, some, episode)
+            if level is None or np.asarray(played.gave_nan).any():
+                return simulation.meter.each(
+                    metric, [_schedule(stream, events, one) for one in _unstack(played)]
+                )
+            return level(np.asarray(played.placed))[metric]
 
-        blocks = np.split(candidates, 1 if self._batched else len(candidates) // block)
+        blocks = np.split(candidates, 1 if self._batched else _blocks(len(candidates), len(episode.kind)))
         return np.concatenate(map_on_cores(measure, blocks))
+
+
+def _blocks(candidates: int, jobs: int) -> int:
+    """How many equal blocks the cores finish soonest, if starting one takes as long as a candidate does."""
+    sizes = [size for size in range(1, max(1, _JOBS_A_BLOCK // jobs) + 1) if candidates % size == 0]
+    return candidates // min(
+        sizes, key=lambda size: math.ceil(candidates / size / THREADS.get()) * (size + 1)
+    )
 
 
 @jax.jit
@@ -123,7 +135,7 @@ def _unstack(played: Played) -> list[Played]:
 
 
 def _schedule(stream: Stream, events: Events | None, played: Played) -> Schedule:
-    if played.gave_nan:
+    if np.asarray(played.gave_nan):
         raise FloatingPointError
     placed, start = np.asarray(played.placed)[: len(stream)], None
     if played.start is not None:

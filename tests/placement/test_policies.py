@@ -1,5 +1,7 @@
 """A hand-worked case for every policy."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -123,6 +125,20 @@ def test_near_ties_go_to_the_lowest_index():
     assert best_of(np.array([9, 1, 1 + 5e-6], np.float32), fits) == 2
 
 
+@pytest.mark.parametrize("dcs", [1, 15, 40])
+def test_the_choice_among_awkward_scores_follows_the_rule(dcs):
+    random, choose = np.random.default_rng(0), jax.jit(best_of)
+    awkward = np.array(
+        [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, -1, -1 - 5e-7, -1 - 5e-6, -3e38], np.float32
+    )
+    for _ in range(300):
+        scores, fits = random.choice(random.choice(awkward, 3), dcs), random.random(dcs) < 0.7
+        allowed = [at for at in range(dcs) if fits[at] and scores[at] > -np.inf]
+        best = max((float(scores[at]) for at in allowed), default=0)
+        ties = [at for at in allowed if scores[at] == best or scores[at] >= best - 1e-6 * abs(best)]
+        assert choose(scores, fits) == [*ties, -1][0]
+
+
 @pytest.mark.parametrize("name", ["min-diff", "fgd", "random"])
 def test_plain_heuristics_never_block_a_job_that_fits(tmp_path, name):
     # The other heuristics are compared with SimPy job for job.
@@ -174,15 +190,25 @@ def test_headroom_infers_how_long_each_size_stays(tmp_path, long_stay, expected)
 
 
 @pytest.mark.parametrize("arrangement", ["shared", "dense"])
-def test_the_fast_networks_equal_the_flax_ones(arrangement):
-    world, policy = simulation().world, Network(arrangement)
-    obs = observe(
-        world, (np.asarray(world.empty.free) * np.random.default_rng(0).random((3, 15))).astype(np.int32), 1
-    )
-    params = policy.init(KEY, obs)
-    np.testing.assert_allclose(
-        policy.score(policy._laid_out(params), None, obs), policy.score(params, None, obs), atol=1e-5
-    )
+@pytest.mark.parametrize("dcs", [5, 15, 20])
+def test_the_fast_networks_equal_the_flax_ones_however_many_dcs_fit(arrangement, dcs):
+    world, policy, random = simulation(dcs=dcs).world, Network(arrangement), np.random.default_rng(0)
+    obs = observe(world, (np.asarray(world.empty.free) * random.random((3, dcs))).astype(np.int32), 1)
+    params, memory, score = policy.init(KEY, obs), policy.start(obs), jax.jit(policy.score)
+    for count in range(dcs + 1):
+        fits = random.permutation(dcs) < count
+        fast, plain = (
+            score(each, memory, replace(obs, fits=fits)) for each in (policy._laid_out(params), params)
+        )
+        np.testing.assert_allclose(fast[fits], plain[fits], atol=1e-5)
+
+
+def test_the_dense_network_sees_a_demand_as_its_largest_share():
+    obs = observe(simulation(dcs=3).world, np.zeros((3, 3), np.int32), 1)
+    capacity = np.array([[8, 0, 5], [4, 7, 9], [6, 3, 0]], np.float32)
+    shares = np.divide([1, 2, 3], capacity, out=np.zeros_like(capacity), where=capacity > 0)
+    obs, policy = replace(obs, capacity=capacity, demand_share=shares), Network("dense", (2, 0, 1))
+    np.testing.assert_allclose(policy._inputs(obs, policy.start(obs))[-3:], [3 / 5, 1 / 4, 2 / 3])
 
 
 def test_our_elu_and_its_slope_equal_jaxs():

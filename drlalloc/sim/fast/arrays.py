@@ -7,7 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from drlalloc.sim.fast.lanes import LANES
+
 Carry = TypeVar("Carry")
+
+NO_RANK = -(2**31)  # below the rank of every float
 
 
 def pick(array: Array, index: Array, axis: int = 0) -> Array:
@@ -54,11 +58,22 @@ def first(marked: Array) -> Array:
     return jnp.where(found < count, found, -1)
 
 
+def rank(values: Array) -> Array:
+    """Whole numbers in the order of these floats. Unlike floats they are compared without a branch."""
+    bits = lax.bitcast_convert_type(values, jnp.int32)
+    return ((bits & 0x7FFFFFFF) ^ (bits >> 31)) - (bits >> 31)
+
+
+def of_rank(ranks: Array) -> Array:
+    return lax.bitcast_convert_type(jnp.abs(ranks) | (ranks & NO_RANK), jnp.float32)
+
+
 def largest(values: Array) -> Array:
-    """The maximum, taken on the floats' bits: an integer maximum vectorises and a float one does not."""
+    return of_rank(rank(values).max())
 
-    def ordered(bits: Array) -> Array:
-        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
-    top = ordered(lax.bitcast_convert_type(values, jnp.int32)).max()
-    return lax.bitcast_convert_type(ordered(top), jnp.float32)
+def ranks_among(values: Array, marked: Array) -> Array:
+    """The rank of each marked value, and NO_RANK for the others. A short row may come back longer."""
+    ranks = jnp.where(marked, rank(values), NO_RANK)
+    # Reading back the end of a partly filled vector stalls the processor.
+    return apart(jnp.pad(ranks, (0, max(0, LANES - len(ranks))), constant_values=NO_RANK))

@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
-from drlalloc.sim.fast.lanes import elu, fill_lanes, settle
+from drlalloc.sim.fast.arrays import apart
+from drlalloc.sim.fast.lanes import LANES, elu, fill_lanes, settle
 from drlalloc.sim.policy import Params
+
+_FEW = LANES // 2
 
 
 class Layers(NamedTuple):
@@ -21,11 +25,38 @@ def lay_out(params: Params, one_row: bool) -> Layers:
     return Layers([kernel.T for kernel in kernels], [bias[:, None] for bias in biases])
 
 
-def apply(layers: Layers, inputs: Array) -> Array:
-    """[inputs] gives [outputs], and [rows, inputs] gives [outputs, rows]. The last axis is padded."""
-    one_row = inputs.ndim == 1
-    values = settle(inputs) if one_row else fill_lanes(inputs.T)
+def apply_to_row(layers: Layers, inputs: Array) -> Array:
+    """The outputs are padded."""
+    values = settle(inputs)
     for at, (kernel, bias) in enumerate(zip(*layers, strict=True)):
-        values = (values[: len(kernel)] @ kernel if one_row else kernel @ values) + bias
+        values = values[: len(kernel)] @ kernel + bias
         values = settle(elu(values)) if at < len(layers.kernels) - 1 else values
     return values
+
+
+def apply_to_columns(layers: Layers, inputs: Array, wanted: Array) -> Array:
+    """The one output of each `wanted` column of `inputs`, padded. The other outputs mean nothing."""
+    if inputs.shape[1] > LANES:
+        return _all_columns(layers, fill_lanes(inputs))
+    inputs, taken = fill_lanes(inputs), fill_lanes(wanted.astype(jnp.float32))
+
+    def few() -> Array:
+        # Products with ones and zeros move the wanted columns together and back, exactly.
+        lane = apart(taken * (taken @ jnp.triu(jnp.ones((LANES, LANES), jnp.float32))))
+        lanes = jnp.arange(1, _FEW + 1, dtype=jnp.float32)
+        there, back = (
+            apart(same.astype(jnp.float32)) for same in (lane[:, None] == lanes, lane == lanes[:, None])
+        )
+        return _all_columns(layers, settle(inputs @ there)) @ back
+
+    outputs: Array = lax.cond(wanted.sum() <= _FEW, few, lambda: _all_columns(layers, inputs))
+    return outputs
+
+
+def _all_columns(layers: Layers, values: Array) -> Array:
+    for kernel, bias in zip(layers.kernels[:-1], layers.biases, strict=False):
+        values = kernel @ values + bias
+        # Rows shorter than a vector are only vectorised end to end.
+        is_short = values.shape[1] < LANES
+        values = apart(elu(apart(values.ravel()))).reshape(values.shape) if is_short else settle(elu(values))
+    return (layers.kernels[-1] @ values + layers.biases[-1])[0]

@@ -28,18 +28,20 @@ _CHUNK = 256  # events whose levels are computed side by side
 
 
 class _Ledger(NamedTuple):
-    """The small tables of one cluster, each an array per resource so that XLA cannot interleave them.
+    """The small tables of one cluster. One more DC takes the blocked jobs.
 
-    One more DC takes the blocked jobs. A value that all DCs share is a scalar, which needs no look-up.
+    Each list has an array per resource, so that XLA cannot interleave them. A value that all DCs share is a scalar.
     """
 
     units: list[Array]  # [dcs + 1] int32 when empty
     remainder: list[Array]  # [dcs + 1]
     whole: list[Array]  # [dcs + 1] capacity in units, or -1 for none
-    changes: list[Array]  # [1 + 2 × kinds] nothing, then each kind's arrival and departure
+    needs: list[Array]  # [kinds + 1] as in World
 
 
-class _Run(NamedTuple):
+class _Timeline(NamedTuple):
+    """What all runs of one stream share."""
+
     kind: Array  # [jobs]
     codes: Array  # [2 × jobs] as in Events
     weight: Array  # [2 × jobs] float64, the share of the window after each event
@@ -48,15 +50,7 @@ class _Run(NamedTuple):
     counted: Array
 
 
-class _Trail(NamedTuple):
-    """The cluster now, and a chunk of events so far."""
-
-    units: list[Array]
-    arrivals: Array
-    before: list[Array]  # [events] free units on the DC that changed
-    moves: Array  # [events] index into the ledger's changes
-    earlier: Array  # [events] arrivals before each
-    dcs: Array  # [events]
+Means = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 
 class LevelMeter:
@@ -68,36 +62,116 @@ class LevelMeter:
         units, remainder, has = (np.column_stack([table, table[:, 0]]) for table in tables)
         floats = np.where(has, remainder, 1), np.where(has, units.astype(np.float32) + remainder, -1)
         shared = [[row[0] if (row == row[0]).all() else row for row in table] for table in floats]
-        changes = np.pad(np.stack([-needs, needs], axis=-1).reshape(resources, -1), ((0, 0), (1, 0)))
-        self._ledger = jax.device_put(_Ledger._make([list(units), *shared, list(changes)]))
+        self._ledger = jax.device_put(_Ledger._make([list(units), *shared, list(needs)]))
 
-    def means(
-        self, stream: Stream, events: Events, window: Window, placed: np.ndarray, lowest: bool
-    ) -> dict[str, np.ndarray]:
-        """For `placed` [runs, jobs or more], each of LEVELS and with `lowest` also mrbi_min, as [runs]."""
-        room = room_for(len(stream))
-        if placed.shape[1] != room:
-            placed = np.stack([padded(row[: len(stream)], room, np.int32) for row in placed])
-        run = (
-            padded(stream.kind, room, np.int32, self._no_job),
-            padded(events.code, 2 * room, np.int32, 2 * room - 2),
-            padded(window.share_after(events.time), 2 * room, np.float64),
-            *np.array([len(events.code), len(stream), len(stream) - stream.warmup], np.int32),
+    def on(self, stream: Stream, events: Events, window: Window, names: tuple[str, ...]) -> Means:
+        """A function from `placed` [runs, jobs or more] to each of these levels' means, as [runs]."""
+        room, dcs = room_for(len(stream)), self._dcs
+        timeline = _Timeline._make(
+            (
+                padded(stream.kind, room, np.int32, self._no_job),
+                padded(events.code, 2 * room, np.int32, 2 * room - 2),
+                padded(window.share_after(events.time), 2 * room, np.float64),
+                *np.array([len(events.code), len(stream), len(stream) - stream.warmup], np.int32),
+            )
         )
-        with jax.enable_x64():
-            sums = np.asarray(_compiled(lowest)(self._ledger, _Run._make(run), placed)).sum(axis=2).T / _STEPS
-        mu, mrbi, ma, reward, *least = sums
-        means = {"mu": mu / self._dcs, "mrbi": 1 + mrbi / self._dcs, "ma": 1 + ma / self._dcs}
-        return means | ({"mrbi_min": 1 + least[0]} if lowest else {}) | {"reward": 2 * self._dcs + reward}
+        empty = {"mu": 0, "mrbi": 1, "ma": 1, "mrbi_min": 1, "reward": 2 * dcs}
+
+        def means(placed: np.ndarray) -> dict[str, np.ndarray]:
+            if placed.shape[1] != room:
+                placed = np.stack([padded(row[: len(stream)], room, np.int32) for row in placed])
+            with jax.enable_x64():
+                sums = np.asarray(_compiled(names)(self._ledger, timeline, placed)).sum(axis=2).T / _STEPS
+            return {
+                name: empty[name] + total / (1 if name in ("reward", "mrbi_min") else dcs)
+                for name, total in zip(names, sums, strict=True)
+            }
+
+        return means
 
 
 @cache
-def _compiled(lowest: bool) -> Callable[[_Ledger, _Run, np.ndarray], Array]:
-    def each_run(ledger: _Ledger, run: _Run, placed: Array) -> Array:
-        sums: Array = lax.map(partial(_weighted_changes, lowest, ledger, run), placed)
+def _compiled(names: tuple[str, ...]) -> Callable[[_Ledger, _Timeline, np.ndarray], Array]:
+    def each_run(ledger: _Ledger, timeline: _Timeline, placed: Array) -> Array:
+        sums: Array = lax.map(partial(_weighted_changes, names, ledger, timeline), placed)
         return sums
 
     return fused_jit(each_run, wide_vectors=True)
+
+
+class _Sums(NamedTuple):
+    units: list[Array]  # as in the ledger, now
+    arrivals: Array
+    balance: Array  # [dcs] each DC's MRBI, for the lowest
+    totals: list[Array]  # [_CHUNK] for each level, left apart so that adding to them is vectorised
+
+
+def _weighted_changes(names: tuple[str, ...], ledger: _Ledger, timeline: _Timeline, placed: Array) -> Array:
+    """[names, _CHUNK] sums."""
+    dcs = len(ledger.units[0]) - 1
+
+    def chunk(index: Array, sums: _Sums) -> _Sums:
+        codes, weight = (
+            lax.dynamic_slice_in_dim(each, index * _CHUNK, _CHUNK, allow_negative_indices=False)
+            for each in (timeline.codes, timeline.weight)
+        )
+        dc, kind = _gather(placed, codes >> 1), _gather(timeline.kind, codes >> 1)
+        dc, sign = apart((jnp.where(dc < 0, dcs, dc), jnp.where(dc < 0, 0, 2 * (codes & 1) - 1)))
+        changes = apart([sign * _gather(needs, kind) for needs in ledger.needs])
+        units, left, arrivals = _in_order(sums.units, sums.arrivals, dc, changes, 1 - (codes & 1))
+        before, after = apart([_levels(rows) for rows in _shares(ledger, dc, left, changes)])
+        mu, mrbi, ma = (new - old for old, new in zip(before, after, strict=True))
+        # The share of the counted decisions that see each event's effect.
+        earlier = arrivals - 1 + (codes & 1)
+        seen = jnp.clip(timeline.jobs - earlier, 0, timeline.counted).astype(jnp.float64) / timeline.counted
+        terms = {"mu": mu * weight, "mrbi": mrbi * weight, "ma": ma * weight, "reward": (mrbi + ma) * seen}
+        balance = sums.balance
+        if "mrbi_min" in names:
+            balance, steps = lax.scan(_lower, balance, (dc, after[1]))
+            terms["mrbi_min"] = steps * weight
+        totals = [total + terms[name] for total, name in zip(sums.totals, names, strict=True)]
+        return _Sums(units, arrivals[-1], balance, totals)
+
+    zeros = [jnp.zeros(_CHUNK, jnp.float64)] * len(names)
+    start = _Sums(ledger.units, jnp.int32(0), jnp.full(dcs, _STEPS, jnp.int32), zeros)
+    return jnp.stack(
+        lax.fori_loop(jnp.int32(0), (timeline.events + _CHUNK - 1) // _CHUNK, chunk, start).totals
+    )
+
+
+_Moved = tuple[list[Array], list[Array], Array, Array]
+
+
+def _in_order(
+    units: list[Array], arrived: Array, dcs: Array, changes: list[Array], is_arrival: Array
+) -> tuple[list[Array], list[Array], Array]:
+    """The part that must go event by event: the units at the end, and after each event its DC's and the arrivals."""
+
+    def move(at: Array, carry: _Moved) -> _Moved:
+        units, left, arrived, arrivals = carry
+        # An unsigned index needs half the clamping, and reading after the write keeps the tables in place.
+        dc, arrived = pick(dcs, at).astype(jnp.uint32), arrived + pick(is_arrival, at)
+        units = [put(row, dc, pick(row, dc) + pick(by, at)) for row, by in zip(units, changes, strict=True)]
+        left = [put(trail, at, pick(row, dc)) for trail, row in zip(left, units, strict=True)]
+        return units, left, arrived, put(arrivals, at, arrived)
+
+    blank = jnp.zeros(_CHUNK, jnp.int32)
+    start = units, [blank] * len(units), arrived, blank
+    units, left, _, arrivals = lax.fori_loop(jnp.uint32(0), jnp.uint32(_CHUNK), move, start)
+    return units, left, arrivals
+
+
+def _gather(table: Array, index: Array) -> Array:
+    return apart(table.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds"))
+
+
+def _shares(ledger: _Ledger, dcs: Array, left: list[Array], changes: list[Array]) -> list[list[Array]]:
+    """[before and after][resources][events] free shares of the one DC that changed."""
+    pairs = []
+    for after, change, *tables in zip(left, changes, ledger.remainder, ledger.whole, strict=True):
+        rest, whole = (_gather(table, dcs) if table.ndim else table for table in tables)
+        pairs.append([(units.astype(jnp.float32) + rest) / whole for units in (after - change, after)])
+    return apart([list(rows) for rows in zip(*pairs, strict=True)])
 
 
 def _levels(shares: list[Array]) -> list[Array]:
@@ -106,76 +180,6 @@ def _levels(shares: list[Array]) -> list[Array]:
         [row >= 0 for row in shares],
     )
     return [(measure(shares, present) * _STEPS + 0.5).astype(jnp.int32) for measure in measures]
-
-
-def _weighted_changes(lowest: bool, ledger: _Ledger, run: _Run, placed: Array) -> Array:
-    """[levels, _CHUNK] sums, left apart so that adding to them is vectorised."""
-    dcs, blank = len(ledger.units[0]) - 1, jnp.zeros(_CHUNK, jnp.int32)
-
-    def chunk(index: Array, carry: tuple[_Trail, Array, list[Array]]) -> tuple[_Trail, Array, list[Array]]:
-        trail, balance, sums = carry
-        first = index * _CHUNK
-        trail = lax.fori_loop(
-            jnp.int32(0), jnp.int32(_CHUNK), partial(_move, ledger, run, placed, first), trail
-        )
-        before, after = apart([_levels(rows) for rows in _shares(ledger, trail)])
-        mu, mrbi, ma = (new - old for old, new in zip(before, after, strict=True))
-        weight = lax.dynamic_slice_in_dim(run.weight, first, _CHUNK, allow_negative_indices=False)
-        # The share of the counted decisions that see each event's effect.
-        seen = jnp.clip(run.jobs - trail.earlier, 0, run.counted).astype(jnp.float64) / run.counted
-        terms = [mu * weight, mrbi * weight, ma * weight, (mrbi + ma) * seen]
-        if lowest:
-            balance, steps = lax.scan(_lower, balance, (trail.dcs, after[1]))
-            terms.append(steps * weight)
-        return trail, balance, [total + term for total, term in zip(sums, terms, strict=True)]
-
-    sums = [jnp.zeros(_CHUNK, jnp.float64)] * (len(LEVELS) + lowest)
-    start = (
-        _Trail(ledger.units, jnp.int32(0), [blank] * len(ledger.units), blank, blank, blank),
-        jnp.full(dcs, _STEPS, jnp.int32),
-        sums,
-    )
-    return jnp.stack(lax.fori_loop(jnp.int32(0), (run.events + _CHUNK - 1) // _CHUNK, chunk, start)[-1])
-
-
-def _move(ledger: _Ledger, run: _Run, placed: Array, first: Array, at: Array, trail: _Trail) -> _Trail:
-    """The part that must go event by event. It only adds whole numbers, and leaves the rest to vectors."""
-    code = pick(run.codes, first + at)
-    dc, kind = pick(placed, code >> 1), pick(run.kind, code >> 1)
-    dc = jnp.where(dc < 0, len(ledger.units[0]) - 1, dc)
-    move = jnp.where(dc == len(ledger.units[0]) - 1, 0, 2 * kind + (code & 1) + 1)
-    dc, move, *before = apart([dc, move, *(pick(row, dc) for row in trail.units)])
-    return _Trail(
-        [
-            put(row, dc, units + pick(changes, move))
-            for row, units, changes in zip(trail.units, before, ledger.changes, strict=True)
-        ],
-        trail.arrivals + 1 - (code & 1),
-        [put(row, at, units) for row, units in zip(trail.before, before, strict=True)],
-        put(trail.moves, at, move),
-        put(trail.earlier, at, trail.arrivals),
-        put(trail.dcs, at, dc),
-    )
-
-
-def _shares(ledger: _Ledger, trail: _Trail) -> list[list[Array]]:
-    """[before and after][resources][events] free shares of the one DC that changed."""
-
-    def gather(table: Array, index: Array) -> Array:
-        return apart(table.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds"))
-
-    pairs = []
-    for before, changes, rest, whole in zip(
-        trail.before, ledger.changes, ledger.remainder, ledger.whole, strict=True
-    ):
-        rest, whole = (gather(table, trail.dcs) if table.ndim else table for table in (rest, whole))
-        pairs.append(
-            [
-                (units.astype(jnp.float32) + rest) / whole
-                for units in (before, before + gather(changes, trail.moves))
-            ]
-        )
-    return apart([list(rows) for rows in zip(*pairs, strict=True)])
 
 
 def _lower(before: Array, event: tuple[Array, Array]) -> tuple[Array, Array]:

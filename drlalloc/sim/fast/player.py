@@ -1,6 +1,7 @@
 """A policy compiled together with the simulation: whole runs in one call, for one set of weights or many."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jax.typing import ArrayLike
 from drlalloc.learn.fusion import fused_jit
 from drlalloc.sim import rules, stepping
 from drlalloc.sim.episode import Episode
-from drlalloc.sim.fast.arrays import first, pick
+from drlalloc.sim.fast.arrays import apart, first, pick
 from drlalloc.sim.fast.tuning import is_costly
 from drlalloc.sim.observation import Observation
 from drlalloc.sim.policy import Params, Policy
@@ -21,6 +22,8 @@ from drlalloc.sim.queueing import Queue
 from drlalloc.sim.rules import Choice
 from drlalloc.sim.stepping import Progress
 from drlalloc.sim.world import World
+
+_fused = partial(fused_jit, wide_vectors=True, flat_reductions=True)
 
 
 class Played(NamedTuple):
@@ -34,9 +37,7 @@ class Player:
 
     def __init__(self, policy: Policy, checked: bool = False) -> None:
         self.policy, self._checked = policy, checked
-        self.play: Callable[[World, Params, Episode], Played] = fused_jit(
-            self._play, wide_vectors=True, flat_reductions=True
-        )
+        self.play: Callable[[World, Params, Episode], Played] = _fused(self._play)
         self._play_runs = exact_jit(jax.vmap(self._play_in_step, (None, None, 0, None)))
 
     def play_side_by_side(self, world: World, params: Params, episodes: Sequence[Episode]) -> Played:
@@ -58,11 +59,7 @@ class Player:
             played: Played = jax.vmap(play_one)(candidates) if side_by_side else lax.map(play_one, candidates)
             return played
 
-        return (
-            exact_jit(play_all)
-            if side_by_side
-            else fused_jit(play_all, wide_vectors=True, flat_reductions=True)
-        )
+        return exact_jit(play_all) if side_by_side else _fused(play_all)
 
     def shown(self, episode: Episode) -> Episode:
         """The episode with the labels that this policy may see."""
@@ -76,25 +73,26 @@ class Player:
         self, world: World, episode: Episode, params: Params, at: Position, observe: Callable[[], Observation]
     ) -> tuple[Choice, Array]:
         """The policy's choice, and whether it gave NaN. `params` have been laid out."""
-        # Observing again inside the branch spares copying the large tables of devices into it.
         kind, obs = pick(episode.kind, at.job), observe()
 
-        def ask() -> tuple[Choice, Array]:
-            scores = self.policy.score(params, at.memory, observe() if world.device_resource else obs).astype(
-                jnp.float32
-            )
+        def ask(obs: Observation) -> tuple[Choice, Array]:
+            scores = self.policy.score(params, at.memory, obs).astype(jnp.float32)
             gave_nan = jnp.bool_(False)
             if self._checked:
                 gave_nan = rules.has_nan(world, at.room, kind, scores, obs.fits)
             return rules.choose(world, at.room, kind, scores, obs.fits), gave_nan
 
-        traced, (asked, _) = jax.make_jaxpr(ask, return_shape=True)()
+        traced, (asked, _) = jax.make_jaxpr(lambda: ask(obs), return_shape=True)()
         if not is_costly(traced, len(obs.fits)):
-            return ask()
+            return ask(obs)
         devices = None if asked.devices is None else jnp.ones(asked.devices.shape, bool)
         rivals = 1 if self.policy.never_refuses and devices is None else 0
+        fits = apart(obs.fits.astype(jnp.int32))
+        # Observing again inside the branch spares the work, and the copies, where it is not taken.
         chosen: tuple[Choice, Array] = lax.cond(
-            obs.fits.sum() > rivals, ask, lambda: (Choice(first(obs.fits), devices), jnp.bool_(False))
+            fits.sum() > rivals,
+            lambda: ask(replace(observe(), fits=fits > 0)),
+            lambda: (Choice(first(fits > 0), devices), jnp.bool_(False)),
         )
         return chosen
 

@@ -113,7 +113,10 @@ class A2cLearner(ValidatedLearner[Weights]):
     def _value(self, critic: Params, seen: Seen) -> Array:
         """Scaled by 1 - γ. The critic then only has to correct the guess that the reward stays as it is."""
         obs = self._whole(seen)
-        return self._reward(obs, jnp.int32(0), obs) + 0.1 * self._critic.score(critic, None, obs).sum()
+        return (
+            self._reward(obs, jnp.int32(0), obs)
+            + 0.1 * self._critic.score(critic, self._critic.start(self._example), obs).sum()
+        )
 
     def _roll_out_all(
         self, actor: Params, episodes: Episode, progress: Progress, noise: Array
