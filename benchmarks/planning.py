@@ -110,6 +110,11 @@ def judge_plans(generator: Generator, seeds: range, samples: int) -> list[Judged
 
 
 def run() -> None:
-    judged = judge_plans(Generator(days=14, submissions_a_day=70, most_gpus=4), range(31, 41), 100)
-    show("fresh samples met, by seed", " ".join(f"{each.share_met:.0%}" for each in judged))
-    show("cost over the cheapest that meets 90%", " ".join(f"{each.extra_cost:+.0%}" for each in judged))
+    for generator, seeds in ((Generator(14, 70, 4), range(61, 81)), (Generator(14, 140, 8), range(81, 91))):
+        met, extra = np.transpose(judge_plans(generator, seeds, 100))
+        show(str(generator), f"{((met >= WANTED) & (extra <= 0.2)).sum()} of {len(seeds)} plans do both:")
+        show("fresh samples met", f"{met.mean():.0%}: " + " ".join(f"{each:.0%}" for each in met))
+        show(
+            "cost over the cheapest that meets 90%",
+            f"{extra.mean():+.0%}: " + " ".join(f"{each:+.0%}" for each in extra),
+        )

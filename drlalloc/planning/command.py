@@ -12,6 +12,7 @@ from drlalloc.experiment.identity import Digests
 from drlalloc.experiment.result_folder import save_results
 from drlalloc.experiment.reuse import other_settings
 from drlalloc.experiment.runner import run_fits
+from drlalloc.experiment.settings import Settings
 from drlalloc.experiment.store import Contents, Folder, Manifest, Store, locked, read_manifest
 from drlalloc.experiment.stored_settings import difference, resumed
 from drlalloc.experiment.study import Context, Fit
@@ -45,7 +46,7 @@ def run_plan(
                 refuse_overwriting(file, experiment.inputs(context.traces), "The plan's file")
             experiment = resumed(experiment, context, read_manifest(out), out)
         (settings,) = experiment.parts.values()
-        request, digests = experiment.study.fleet_request(settings, context), Digests()
+        request, digests = experiment.study.fleet_request(_with_margin_of(out, settings), context), Digests()
         refuse_homeless_jobs(request)
         identity = {
             each.label: digests.of(
@@ -84,6 +85,14 @@ def run_plan(
         if folder:
             save_results(folder, results, experiment.inputs(context.traces))
     return results
+
+
+def _with_margin_of(out: Path | None, settings: Settings) -> Settings:
+    """A finished plan keeps the margin that was worked out for it."""
+    stored = (read_manifest(out) if out else None) or {}
+    if "plan" not in stored or getattr(settings, "margin", None) is not None:
+        return settings
+    return settings.model_copy(update={"margin": Facts.model_validate(stored["plan"]).margin})
 
 
 def _check_folder(out: Path, stored: Manifest, identity: Mapping[str, str], experiment: Experiment) -> None:

@@ -42,10 +42,6 @@ class Excess:
         order = np.argsort(-level)
         self._area, self._time = np.cumsum((level * span)[order]), np.cumsum(span[order])
 
-    @property
-    def whole_area(self) -> float:
-        return float(self._area.max(initial=0))
-
     def least_capacity(self, fixed: float, per_unit: float) -> float:
         """The least C for which that area is at most `fixed + per_unit × C`."""
         return float(((self._area - fixed) / (self._time + per_unit)).max(initial=0))

@@ -25,8 +25,8 @@ _GLOSSARY = {
     "resamples": "other samples that the job file could have been. Each day, quarter of a day or hour is replaced "
     "by the same from one of the seven days around it, so bursts, the daily pattern and long jobs are kept. They "
     "hold no burst larger than the file's largest.",
-    "margin": "more work again, since the file may have been a quiet sample. Unless --margin sets it, it is about one "
-    "standard error of the file's peak load.",
+    "margin": "more work again, since the file may have been a quiet sample. Unless --margin sets it, it is 1.5 "
+    "standard errors of the file's mean load.",
     "work blocked": "the share of work that never runs, weighting each job by its duration times its largest share "
     "of the fleet's capacity (blocking_weighted).",
     "class": "jobs of like size, by their largest share of the catalogue's largest amounts. Jobs that take several "

@@ -60,6 +60,19 @@ def test_dask_with_a_worker_killed_equals_the_local_run(cli, tmp_path):
     Path("client/p.py").write_text("def rule(obs):\n    return obs.free_share.min(axis=1)\n")
     jobs = "".join(f"{at},{1 + at % 7},{1 + at % 5},8,2\n" for at in range(300))
     Path("client/jobs.csv").write_text("arrival,duration,cpu,memory,disk\n" + jobs)
+    Path("client/kinds.csv").write_text("name,cpu,memory,disk,price\nsmall,5,16,4,2\nlarge,12,32,8,5\n")
+    planning = [
+        "plan",
+        "--workload",
+        "jobs.csv",
+        "--cluster",
+        "kinds.csv",
+        "--resamples",
+        3,
+        "--set",
+        "checks=4",
+    ]
+    planning += ["--policy", "first-fit", "--baseline", "first-fit"]
     local = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -88,6 +101,7 @@ def test_dask_with_a_worker_killed_equals_the_local_run(cli, tmp_path):
             workers[0].send_signal(signal.SIGKILL)
             assert progress("dask") < 30
             assert process.wait(300) == 0
+            cli(*planning, "--scheduler", cluster.scheduler_address, "--out", "dask-plan")
         finally:
             for worker in workers:
                 with suppress(ProcessLookupError):
@@ -95,3 +109,6 @@ def test_dask_with_a_worker_killed_equals_the_local_run(cli, tmp_path):
                 worker.wait()
     cli(*words, "--workers", 1, "--out", "local")
     assert Path("dask/runs.csv").read_bytes() == Path("local/runs.csv").read_bytes()
+    cli(*planning, "--workers", 1, "--out", "local-plan")
+    for name in ("fleet.csv", "runs.csv"):
+        assert Path("dask-plan", name).read_bytes() == Path("local-plan", name).read_bytes()

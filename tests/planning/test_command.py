@@ -169,4 +169,4 @@ def test_the_margin_follows_how_much_the_days_differ(files):
     small_jobs().assign(arrival=range(0, 150 * 3600, 3600), duration=9000, cpu=1, memory=2).to_csv(
         "jobs.csv", index=False
     )
-    assert request_of(margin=None).margin == 0
+    assert request_of(margin=None).margin <= 0.01  # the first job never moves, so one day differs
