@@ -10,7 +10,8 @@ from benchmarks import peers
 from benchmarks.measure import SWEEP, medians, seconds, show
 from drlalloc.learn.cores import THREADS, available_cores
 from drlalloc.sim.events import order_events
-from drlalloc.studies.placement.settings import NesSettings, PlacementSettings
+from drlalloc.studies.placement.learner_settings import NesSettings
+from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 from drlalloc.studies.placement.training.nes import NesLearner
 

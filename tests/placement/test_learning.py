@@ -13,7 +13,8 @@ from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.learn.level import is_level
 from drlalloc.learn.loop import advance
 from drlalloc.learn.nes import Evolution
-from drlalloc.studies.placement.settings import NesSettings, PlacementSettings
+from drlalloc.studies.placement.learner_settings import NesSettings
+from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 from drlalloc.studies.placement.training.steps import decaying
 from drlalloc.studies.placement.training.validated import ValidatedLearner

@@ -23,7 +23,7 @@ from drlalloc.sim.policy import Memory, Params
 from drlalloc.sim.position import look
 from drlalloc.sim.rules import Choice
 from drlalloc.sim.stepping import Progress
-from drlalloc.studies.placement.settings import A2cSettings
+from drlalloc.studies.placement.learner_settings import A2cSettings
 from drlalloc.studies.placement.training.step_rewards import reward_for
 from drlalloc.studies.placement.training.steps import DIRECTIONS, FINAL_SHARE
 from drlalloc.studies.placement.training.task import TrainingTask

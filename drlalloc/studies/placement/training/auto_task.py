@@ -8,7 +8,7 @@ import numpy as np
 
 from drlalloc.policies.catalogue import CATALOGUE, KEPT
 from drlalloc.sim.objectives import sign_of
-from drlalloc.studies.placement.settings import AutoSettings
+from drlalloc.studies.placement.learner_settings import AutoSettings
 from drlalloc.studies.placement.training.trials import Trials
 
 # Ties go to the earliest, so the usually safe ones lead.

@@ -10,7 +10,7 @@ from drlalloc.messages import collect_notes
 from drlalloc.sim.objectives import sign_of
 from drlalloc.sim.policy import Params
 from drlalloc.sim.simulation import Population, Simulation
-from drlalloc.studies.placement.settings import HeadroomSettings
+from drlalloc.studies.placement.learner_settings import HeadroomSettings
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trainee import Trainee, Validation
 from drlalloc.studies.placement.training.validated import ValidatedLearner

@@ -8,7 +8,7 @@ from drlalloc.sim.objectives import sign_of
 from drlalloc.sim.policy import Params
 from drlalloc.sim.simulation import Population
 from drlalloc.sim.streams import Stream
-from drlalloc.studies.placement.settings import NesSettings
+from drlalloc.studies.placement.learner_settings import NesSettings
 from drlalloc.studies.placement.training.steps import decaying
 from drlalloc.studies.placement.training.task import TrainingTask
 from drlalloc.studies.placement.training.trainee import Trainee, Validation

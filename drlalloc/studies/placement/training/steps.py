@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from drlalloc.studies.placement.settings import Optimizer
+from drlalloc.studies.placement.learner_settings import Optimizer
 
 FINAL_SHARE = 0.05  # of the first step
 

@@ -13,7 +13,7 @@ from drlalloc.learn.loop import Leaves, named_leaves
 from drlalloc.policies.weights import named
 from drlalloc.sim.objectives import sign_of
 from drlalloc.sim.policy import Params
-from drlalloc.studies.placement.settings import Keep
+from drlalloc.studies.placement.learner_settings import Keep
 from drlalloc.studies.placement.training.trainee import Validation
 
 Own = TypeVar("Own")
