@@ -6,9 +6,14 @@ import numpy as np
 import pytest
 
 import drlalloc
+from drlalloc.cli import experiments
+from drlalloc.experiment.result_folder import load_results
 from drlalloc.experiment.study import Context
 from drlalloc.policies import survival
+from drlalloc.report.page import Report
 from drlalloc.sim.source import Source
+from drlalloc.studies.placement.report.scoreboard import scoreboard_findings
+from drlalloc.studies.placement.report.series import series_of
 from drlalloc.studies.placement.settings import PlacementSettings
 from drlalloc.studies.placement.study import STUDY
 from drlalloc.studies.placement.training import auto_task
@@ -67,6 +72,20 @@ def test_it_keeps_the_best_heuristic_when_nothing_can_be_gained(tmp_path):
     assert Outcome.of(trained.weights)[:2] == ("best-fit", "best-fit")
     found = means(drlalloc.evaluate([trained, "least-allocated"], **named), "blocking")
     assert found.tolist() == pytest.approx([0, 1 / 3])
+
+
+@pytest.mark.parametrize(("warmup", "is_judged"), [(30, False), (240, True)])
+def test_the_report_judges_auto_only_after_a_warm_up_past_its_training_jobs(
+    cli, monkeypatch, warmup, is_judged
+):
+    jobs = [(10 * at + step, 5, size) for at in range(100) for step, size in enumerate([1, 1, 2])]
+    files(Path(), [[2]] * 2, jobs)
+    monkeypatch.setattr(experiments, "draw_report", lambda folder: Report("", "", []))
+    words = "--workload jobs.csv --cluster cluster.csv --queue fifo --patience 0 --policy auto --policy least-allocated"
+    training = "--set train_seeds=1 --set iterations=1 --set objective=blocking --workers 1"
+    cli("sweep", *words.split(), *training.split(), "--warmup", warmup, "--out", "out")
+    findings = scoreboard_findings(list(series_of(load_results(Path("out")))))
+    assert ["better than the best heuristic" in text for text in findings] == [True] * is_judged
 
 
 def test_lifetimes_from_a_label_keep_fewer_machines_on(tmp_path):

@@ -14,6 +14,7 @@ from drlalloc.policies.kubernetes_yaml import read_profiles
 from drlalloc.sim.scenario import Scenario
 from drlalloc.studies.placement.cases import Case
 from drlalloc.studies.placement.clusters import build_clusters
+from drlalloc.studies.placement.held_out import counts_training_jobs, short_warmup
 from drlalloc.studies.placement.naming import NAMES, has_weights, spec_of_code
 from drlalloc.studies.placement.settings import TRAINING_SETTINGS, PlacementSettings
 from drlalloc.studies.placement.training.fits import Training
@@ -75,7 +76,7 @@ def line_up(
             obstacle = next(filter(None, (_obstacle(candidate, case.scenario) for case in cases)), None)
             if obstacle is None:
                 candidates.append(candidate)
-                _describe(candidate, workload, cases[0].scenario)
+                _describe(candidate, workload, cases[0].scenario, settings.warmup)
             elif policy.label in settings.policies or policy.label == settings.baseline:
                 raise InputError(
                     f"The policy {policy.label} {obstacle}. Train one for this cluster with `drlalloc train`."
@@ -113,7 +114,7 @@ def _candidates(
         stored = Candidate(policy.label, PolicySpec(policy.label), trained=policy.trained)
         if is_tuned_scheduler(policy.trained):
             # It runs as its scheduler.yaml does, on any cluster.
-            _describe(stored, workload, scenario)
+            _describe(stored, workload, scenario, settings.warmup)
             config = profile_of(policy.trained, policy.label).as_config()
             stored = Candidate(policy.label, PolicySpec("kubernetes", config=config))
         yield stored
@@ -197,13 +198,7 @@ def _obstacle(candidate: Candidate, scenario: Scenario) -> str | None:
     return None
 
 
-def _is_warmed_up_to_test(scenario: Scenario) -> bool:
-    """A replay of the whole file whose warm-up covers all but the test jobs."""
-    source = scenario.source
-    return source.split == "all" and not scenario.erlangs and 5 * scenario.warmup >= 4 * len(source.kind)
-
-
-def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> None:
+def _describe(candidate: Candidate, workload: Workload, scenario: Scenario, warmup: int | None) -> None:
     trained = candidate.trained
     if trained is None:
         return
@@ -215,11 +210,11 @@ def _describe(candidate: Candidate, workload: Workload, scenario: Scenario) -> N
     same_jobs = set(info["data"].values()) & set(workload.data.values())
     if scenario.fill and same_jobs:
         note(f"{candidate.label} was trained on other shuffles of these same jobs.")
-    elif (
-        scenario.source.split in ("train", "all")
-        and not _is_warmed_up_to_test(scenario)
-        and (same_jobs or info["workload"] == workload.name == "google-synthetic")
+    elif counts_training_jobs(scenario) and (
+        same_jobs or info["workload"] == workload.name == "google-synthetic"
     ):
         note(
             f"{candidate.label} is being evaluated on its own training jobs, which flatters it. Use --split test."
         )
+        if warmup:
+            note(short_warmup(warmup))

@@ -11,6 +11,7 @@ from drlalloc.report.metrics import Metric
 from drlalloc.report.page import Section
 from drlalloc.report.results import select
 from drlalloc.report.statistics import Estimate
+from drlalloc.studies.placement.held_out import counted_training_jobs
 from drlalloc.studies.placement.report.series import REFERENCE, Series
 
 AUTO = "auto"
@@ -31,7 +32,7 @@ class _Match:
     @property
     def outcome(self) -> str:
         settings, split = self.series.settings, self.series.summary["split"].iloc[0]
-        if split in ("all", "train") and not (settings.fill or settings.warmup):
+        if not settings.fill and counted_training_jobs(split, settings.warmup, self.series.notes):
             return "not judged: it includes the training jobs"
         low, high = (self.gap.mean,) * 2 if pd.isna(self.gap.low) else self.gap[1:]
         if low <= 0 <= high:

@@ -38,6 +38,7 @@ class Series:
     runs: pd.DataFrame
     summary: pd.DataFrame
     tables: Mapping[str, pd.DataFrame]  # this series' rows of the part's other tables
+    notes: Sequence[str] = ()  # of the whole command
 
     @property
     def workload(self) -> str:
@@ -177,7 +178,15 @@ def series_of(results: Results, every_axis: bool = False) -> Iterator[Series]:
             for fixed in summary[others].drop_duplicates().sort_values(others).to_dict("records"):
                 cut = {name: _where(table, fixed) for name, table in tables.items()}
                 yield Series(
-                    part, settings, words, x, fixed, _where(runs, fixed), _where(summary, fixed), cut
+                    part,
+                    settings,
+                    words,
+                    x,
+                    fixed,
+                    _where(runs, fixed),
+                    _where(summary, fixed),
+                    cut,
+                    results.manifest.get("notes", ()),
                 )
 
 
