@@ -10,7 +10,7 @@ import drlalloc
 from drlalloc.experiment.study import Context
 from drlalloc.learn.actor_critic import lambda_returns
 from drlalloc.learn.checkpoint import Checkpoint
-from drlalloc.learn.level import is_level
+from drlalloc.learn.level import is_level, trend
 from drlalloc.learn.loop import advance
 from drlalloc.learn.nes import Evolution
 from drlalloc.studies.placement.learner_settings import NesSettings
@@ -193,6 +193,16 @@ def test_training_stops_at_the_same_level_check_under_resume():
         == first_level
     )
     assert advance(Scripted(values, earliest=60), Checkpoint(), 100, np.inf, True).iterations == 60
+
+
+def test_only_a_learner_that_keeps_its_best_weights_waits_out_a_fall():
+    values = np.concatenate([np.linspace(10, 8, 30), np.full(70, 8)])
+    last, best = (
+        advance(Scripted(values, keep, earliest=30), Checkpoint(), 100, np.inf, True)
+        for keep in ("last", "best")
+    )
+    assert last.iterations == 30 and trend([0, *values[:30]]).state == "falling"
+    assert trend([0, *values[: best.iterations]]).state == "level" and best.weights["w"] == 10
 
 
 def test_train_stops_when_level_unless_told_how_long(cli):

@@ -40,13 +40,13 @@ class NesSettings(Section):
     sigma: Positive = 0.05
     optimizer: Optimizer = "sgd"
     learning_rate: Positive = 0.05
-    decay_iterations: Decay = 400
+    decay_iterations: Decay = 800
     literal: bool = False  # the paper's update: raw fitness and no mirrored noise
     episode: Episode = 1000
     episodes: Episodes = 1  # a generation
     window: Window = 5000
     keep: Keep = "average"
-    validate_every: Count = 5
+    validate_every: Count = 10
     validation_episodes: Episodes = 28
 
     @model_validator(mode="before")
@@ -71,14 +71,14 @@ class A2cSettings(Section):
     rollout: Count = 50  # decisions between updates
     optimizer: Optimizer = "adam"
     learning_rate: Positive = 0.01
-    decay_iterations: Decay = 160  # the entropy bonus falls too
+    decay_iterations: Decay = 240  # the entropy bonus falls too
     discount: float = Field(default=0.99, ge=0, lt=1)
     trace: float = Field(default=0.5, ge=0, le=1)  # λ
     entropy: float = Field(default=0.01, ge=0)
     episode: Episode = 1000
     window: Window = 5000
     keep: Keep = "best"
-    validate_every: Count = 2
+    validate_every: Count = 3
     validation_episodes: Episodes = 28
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from drlalloc.learn.level import is_level
+from drlalloc.learn.level import is_level, trend
 from drlalloc.learn.loop import Leaves, named_leaves
 from drlalloc.policies.weights import named
 from drlalloc.sim.objectives import sign_of
@@ -71,8 +71,12 @@ class ValidatedLearner(ABC, Generic[Own]):
             if not (checks[1:] >= sign_of(objective) * score).any():
                 kept = current
             checks = _appended(checks, sign_of(objective) * score)
-            stats["level"] = float(iteration + 1 >= self._earliest and is_level(checks))
+            stats["level"] = float(iteration + 1 >= self._earliest and self._has_settled(checks))
         return Record(own, kept, checks), stats
+
+    def _has_settled(self, checks: np.ndarray) -> bool:
+        """A falling curve may yet turn. Waiting for that is safe only where the best weights are kept."""
+        return trend(checks).state == "level" if self._keep == "best" else is_level(checks)
 
     def export(self, state: Record[Own]) -> dict[str, Array]:
         return named(state.kept)
