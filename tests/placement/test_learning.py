@@ -53,6 +53,9 @@ def test_a_toy_case_with_a_known_optimum(tmp_path, algo):
 @pytest.mark.parametrize("algo", SMALL)
 def test_resuming_equals_an_unbroken_run_on_any_number_of_cores(cli, algo):
     settings = [f"--set={algo}.{key}={value}" for key, value in SMALL[algo].items()]
+    settings += ["--set=a2c.validate_every=2"] * (
+        algo == "a2c"
+    )  # so that the best weights change after halfway
 
     def train(out, iterations, *more):
         cli(
