@@ -55,6 +55,6 @@ bench: $(READY)
 publish:
 	test -n "$(NAME)" -a -f out/$(NAME)/report.html
 	rm -rf results/$(NAME)
-	mkdir -p results/$(NAME)/figures
+	mkdir results/$(NAME)
 	cp -r $(addprefix out/$(NAME)/,report.html summary.csv manifest.json tables) results/$(NAME)
-	cp out/$(NAME)/figures/*.png results/$(NAME)/figures
+	if [ -d out/$(NAME)/figures ]; then mkdir results/$(NAME)/figures && cp out/$(NAME)/figures/*.png results/$(NAME)/figures; fi
