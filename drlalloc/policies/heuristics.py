@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drlalloc.sim.balance import balance_index
+from drlalloc.sim.fast.arrays import apart
 from drlalloc.sim.observation import Observation
 
 # Shares are float32, so "equal" and "at least" need this much slack.
@@ -65,5 +66,7 @@ def balanced_allocation(obs: Observation) -> Array:
     def spread(shares: Array) -> Array:
         return jnp.sqrt(_mean((shares - _mean(shares, obs)[:, None]) ** 2, obs))
 
+    # Shares that the compiler left unrounded would move near ties.
+    now, after = apart((obs.free_share.T, obs.share_after.T))
     # The 1 keeps the relative tie rule meaningful for a difference near zero.
-    return 1 + spread(obs.free_share) - spread(obs.share_after)
+    return 1 + spread(now.T) - spread(after.T)
