@@ -115,11 +115,15 @@ class Population:
 
 
 def _blocks(candidates: int, jobs: int) -> int:
-    """How many equal blocks the cores finish soonest, if starting one takes as long as a candidate does."""
+    """How many equal blocks the cores finish soonest."""
+    threads = THREADS.get()
+
+    def duration(size: int) -> float:
+        # Starting a block takes about half a candidate's time, and cores end up to a block apart.
+        return math.ceil(candidates / size / threads) * (size + 0.5) + size * (threads > 1)
+
     sizes = [size for size in range(1, max(1, _JOBS_A_BLOCK // jobs) + 1) if candidates % size == 0]
-    return candidates // min(
-        sizes, key=lambda size: math.ceil(candidates / size / THREADS.get()) * (size + 1)
-    )
+    return candidates // min(sizes, key=duration)
 
 
 @jax.jit
