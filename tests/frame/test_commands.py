@@ -43,6 +43,12 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_what_evaluate_prints_needs_no_matplotlib():
+    modules = "drlalloc.cli.output, drlalloc.studies.placement.report.headline"
+    code = f"import sys, {modules}; print('matplotlib' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 @pytest.mark.parametrize("name", built_in_experiments())
 def test_built_in_experiments_are_valid(name):
     for layers in (["reproduce"], ["reproduce", "quick"], ["train"], ["evaluate"], ["sweep"]):

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from drlalloc.report.comparison import UNTRAINED
-from drlalloc.report.figures import Palette
 from drlalloc.report.results import Results
 from drlalloc.studies.placement.report.metrics import METRICS
+
+if TYPE_CHECKING:
+    from drlalloc.report.figures import Palette
 
 ABLATION = "nesrl-blocking"
 SOURCES = {
@@ -76,7 +79,7 @@ class Wording:
     def file_name(self, name: str, figure: int | None) -> str:
         return name if self.own_data or figure is None else f"fig{figure}_{name}"
 
-    def palette(self, policies: Sequence[str]) -> Palette:
+    def palette(self, policies: Sequence[str]) -> "Palette":
         return palette_of(policies, self.policy)
 
     def glossary(self) -> dict[str, str]:
@@ -95,8 +98,10 @@ class Wording:
         }
 
 
-def palette_of(policies: Sequence[str], label: Callable[[str], str] = str) -> Palette:
+def palette_of(policies: Sequence[str], label: Callable[[str], str] = str) -> "Palette":
     """A built-in policy has one colour in every report. Other policies take those of absent ones."""
+    from drlalloc.report.figures import Palette  # here, so that `evaluate` need not load matplotlib
+
     palette = Palette(label(name) if name in policies else None for name in _COLOUR_ORDER)
     for name in policies:
         palette[label(name)]
