@@ -41,12 +41,14 @@ def run_plan(
     if len(experiment.parts) > 1:
         raise InputError(f"Choose what to plan with --part: {', '.join(experiment.parts)}.")
     with collect_notes(note) as notes, ExitStack() as stack:
+        earlier = read_manifest(out) if out else None
         if out:
-            for file in filter(Path.is_file, out.rglob("*") if read_manifest(out) else ()):
+            for file in filter(Path.is_file, out.rglob("*") if earlier else ()):
                 refuse_overwriting(file, experiment.inputs(context.traces), "The plan's file")
-            experiment = resumed(experiment, context, read_manifest(out), out)
+            experiment = resumed(experiment, context, earlier, out)
         (settings,) = experiment.parts.values()
-        request, digests = experiment.study.fleet_request(_with_margin_of(out, settings), context), Digests()
+        request = experiment.study.fleet_request(_with_margin_of(earlier, settings), context)
+        digests = Digests()
         refuse_homeless_jobs(request)
         identity = {
             each.label: digests.of(
@@ -87,10 +89,9 @@ def run_plan(
     return results
 
 
-def _with_margin_of(out: Path | None, settings: Settings) -> Settings:
+def _with_margin_of(stored: Manifest | None, settings: Settings) -> Settings:
     """A finished plan keeps the margin that was worked out for it."""
-    stored = (read_manifest(out) if out else None) or {}
-    if "plan" not in stored or getattr(settings, "margin", None) is not None:
+    if not stored or "plan" not in stored or getattr(settings, "margin", None) is not None:
         return settings
     return settings.model_copy(update={"margin": Facts.model_validate(stored["plan"]).margin})
 

@@ -156,6 +156,6 @@ def test_a_policy_that_counts_the_machines_is_not_padded(files):
 
 
 def test_a_plan_from_one_bursty_sample_holds_on_fresh_ones():
-    """The first seed of the benchmark. docs/planning.md says how the others fare."""
+    """One sample for which it does. Many others cost more: docs/planning.md gives the rates."""
     (judged,) = judge_plans(Generator(14, 70, 4), range(31, 32), 20)
     assert judged.share_met >= 0.9 and 0 <= judged.extra_cost <= 0.2
