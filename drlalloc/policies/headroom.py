@@ -61,11 +61,9 @@ class Headroom(Policy):
         gain = (1 - price) - outlook.stay * (_room_lost(params["room"], memory, obs, outlook) + shape)
         return jnp.where(gain > 0, gain, -jnp.inf)
 
-    def placed(self, memory: recent.Recent, obs: Observation, dc: Array) -> recent.Recent:
-        return recent.remember(memory, obs, accepted=True)
-
-    def blocked(self, memory: recent.Recent, obs: Observation) -> recent.Recent:
-        return recent.remember(memory, obs, accepted=False)
+    def _offered(self, memory: recent.Recent, obs: Observation, dc: Array) -> recent.Recent:
+        # As two branches the means are rounded otherwise, which moves near ties.
+        return recent.remember(memory, obs, accepted=dc >= 0)
 
     def departed(self, memory: recent.Recent, job: Departure) -> recent.Recent:
         return recent.release(memory, job.demand)

@@ -56,7 +56,7 @@ def release(memory: Recent, demand: Array) -> Recent:
     return memory._replace(running=memory.running - left, departures=memory.departures + left)
 
 
-def remember(memory: Recent, obs: Observation, accepted: bool) -> Recent:
+def remember(memory: Recent, obs: Observation, accepted: Array) -> Recent:
     rate = jnp.maximum(1 / (memory.arrivals + _PRIOR_ARRIVALS), 1 / _HORIZON)
 
     def blend(old: Array, new: Array) -> Array:

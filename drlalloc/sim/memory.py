@@ -35,6 +35,8 @@ def first_memory(policy: Policy, obs: Observation) -> Memory:
 
 
 def after_offer(policy: Policy, memory: Memory, obs: Observation, dc: Array) -> Memory:
+    if overrides(policy, "_offered"):
+        return _like(memory, policy._offered(memory, obs, dc))
     if overrides(policy, "placed"):
         memory = when(dc >= 0, lambda kept: _like(kept, policy.placed(kept, obs, dc)), memory)
     if overrides(policy, "blocked"):

@@ -64,6 +64,10 @@ class Policy:
 
         return choose_once(self, free, capacity, demand, weights, resources)
 
+    def _offered(self, memory: Memory, obs: Observation, dc: Array) -> Memory:
+        """`placed` and `blocked` in one, without a branch. `dc` is -1 for a job that was not placed."""
+        return memory
+
     def _laid_out(self, params: Params) -> Params:
         """The weights as `score` would like them in the compiled loop. Called once a run."""
         return params
