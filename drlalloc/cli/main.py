@@ -14,9 +14,10 @@ class _BadInput(click.ClickException):
 
 class _Program(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        from drlalloc.learn.cores import configure_backend
+        from drlalloc.learn.cores import collect_garbage_seldom, configure_backend
 
         configure_backend()
+        collect_garbage_seldom()
         try:
             with collect_notes(lambda text: click.echo(f"Note: {text}", err=True)):
                 return super().invoke(context)

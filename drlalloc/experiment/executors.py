@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from drlalloc.learn.cores import available_cores, configure_backend
+from drlalloc.learn.cores import available_cores, collect_garbage_seldom, configure_backend
 from drlalloc.messages import InputError
 
 CONNECT_SECONDS = 10
@@ -77,6 +77,7 @@ def _processes(count: int, threads: int) -> Iterator[Workers]:
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     configure_backend()
+    collect_garbage_seldom()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -1,6 +1,8 @@
 """How a process uses the machine: single-threaded XLA, a compilation cache, and threads of its own."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from collections import deque
@@ -16,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # The cores that the current task may use for itself.
 THREADS: ContextVar[int] = ContextVar("threads", default=1)
@@ -47,6 +50,12 @@ def configure_backend() -> None:
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
     _keep_freed_memory()
+
+
+def collect_garbage_seldom() -> None:
+    """For a process of our own. Imports make many lasting objects, which Python would search again and again."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def run_jax_inline() -> None:
