@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,12 +40,20 @@ class Generator(NamedTuple):
     most_gpus: int
 
 
+# The margin was fitted on seeds up to 60, and never on the last generator.
+_TRIALS = {
+    Generator(14, 70, 4): range(61, 81),
+    Generator(14, 140, 8): range(81, 91),
+    Generator(56, 100, 4): range(91, 101),
+}
+
+
 class Judged(NamedTuple):
     share_met: float  # of the fresh samples
     extra_cost: float  # over the cheapest fleet that meets the targets on enough of them
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Fresh(Problem):
     """Its runs are new samples from the generator."""
 
@@ -62,9 +70,8 @@ class _Fresh(Problem):
 class _Truth:
     def __init__(self, problem: Problem, generator: Generator, samples: int) -> None:
         fields = {name: getattr(problem, name) for name in Problem.__dataclass_fields__}
-        self._entry = Entry(
-            f"fresh {generator}", _Fresh(**fields, generator=generator), PolicySpec(POLICY), None
-        )
+        fresh = replace(_Fresh(**fields, generator=generator), may_miss=0)
+        self._entry = Entry(f"fresh {generator}", fresh, PolicySpec(POLICY), None)
         self._failures = Counter(dict.fromkeys(range(samples), 0))
 
     def share_met(self, fleet: Fleet, give_up_under: float = 0) -> float:
@@ -110,7 +117,7 @@ def judge_plans(generator: Generator, seeds: range, samples: int) -> list[Judged
 
 
 def run() -> None:
-    for generator, seeds in ((Generator(14, 70, 4), range(61, 81)), (Generator(14, 140, 8), range(81, 91))):
+    for generator, seeds in _TRIALS.items():
         met, extra = np.transpose(judge_plans(generator, seeds, 100))
         show(str(generator), f"{((met >= WANTED) & (extra <= 0.2)).sum()} of {len(seeds)} plans do both:")
         show("fresh samples met", f"{met.mean():.0%}: " + " ".join(f"{each:.0%}" for each in met))

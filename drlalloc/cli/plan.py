@@ -32,7 +32,9 @@ from drlalloc.cli.experiments import command_line, draw_report, experiment_argum
 @click.option("--keep", is_flag=True, help="Keep all of today's machines, and only add to them.")
 @options.rules
 @click.option("--resources", metavar="A,B", help="Use only these resources.")
-@click.option("--resamples", metavar="N", help="A fleet must meet the targets on all of them.  [default: 40]")
+@click.option(
+    "--resamples", metavar="N", help="Other samples of the file to judge a fleet on.  [default: 32]"
+)
 @click.option(
     "--margin", metavar="F", help="Plan for this fraction more work.  [default: from the file's spread]"
 )

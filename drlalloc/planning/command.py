@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from drlalloc.experiment.commands import new_manifest
 from drlalloc.experiment.definition import Experiment
@@ -15,7 +17,7 @@ from drlalloc.experiment.runner import run_fits
 from drlalloc.experiment.settings import Settings
 from drlalloc.experiment.store import Contents, Folder, Manifest, Store, locked, read_manifest
 from drlalloc.experiment.stored_settings import difference, resumed
-from drlalloc.experiment.study import Context, Fit
+from drlalloc.experiment.study import Context, Fit, Study
 from drlalloc.files import refuse_overwriting
 from drlalloc.messages import InputError, collect_notes, note
 from drlalloc.planning.catalogue import as_fleet
@@ -47,7 +49,7 @@ def run_plan(
                 refuse_overwriting(file, experiment.inputs(context.traces), "The plan's file")
             experiment = resumed(experiment, context, earlier, out)
         (settings,) = experiment.parts.values()
-        request = experiment.study.fleet_request(_with_margin_of(earlier, settings), context)
+        request = _request(experiment.study, settings, context, earlier)
         digests = Digests()
         refuse_homeless_jobs(request)
         identity = {
@@ -89,11 +91,17 @@ def run_plan(
     return results
 
 
-def _with_margin_of(stored: Manifest | None, settings: Settings) -> Settings:
-    """A finished plan keeps the margin that was worked out for it."""
-    if not stored or "plan" not in stored or getattr(settings, "margin", None) is not None:
-        return settings
-    return settings.model_copy(update={"margin": Facts.model_validate(stored["plan"]).margin})
+def _request(study: Study[Any], settings: Settings, context: Context, stored: Manifest | None) -> Request:
+    """A finished plan keeps the margin that was worked out for it, and its rule for passing."""
+    if not stored or "plan" not in stored:
+        return study.fleet_request(settings, context)
+    facts = Facts.model_validate(stored["plan"])
+    if getattr(settings, "margin", None) is None:
+        settings = settings.model_copy(update={"margin": facts.margin})
+    request = study.fleet_request(settings, context)
+    if facts.may_miss is None:
+        return replace(request, problem=replace(request.problem, may_miss=0, plain_growth=None))
+    return request
 
 
 def _check_folder(out: Path, stored: Manifest, identity: Mapping[str, str], experiment: Experiment) -> None:
@@ -134,6 +142,7 @@ def _facts(request: Request, contest: Contest, floor: float, referee: Referee) -
         floor=floor,
         priced=catalogue.priced,
         resamples=len(contest.search_runs) - 1,
+        may_miss=None if problem.plain_growth is None else problem.may_miss,
         checks=problem.checks,
         today_suffices=suffices,
     )

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from drlalloc.planning.catalogue import Fleet
 from drlalloc.planning.floors import Floors
-from drlalloc.planning.problem import Request
+from drlalloc.planning.problem import FIRST_CHECK, Problem, Request
 from drlalloc.planning.referee import MEASURE, Measured, Question, Referee
 from drlalloc.planning.search import Search
 from drlalloc.planning.sizing import Sizing
 from drlalloc.planning.targets import PASS_MARK, missed
 
 _ATTEMPTS = 3
-_FIRST_CHECK = 1_000_000  # beyond any of the search's resamples
 
 
 @dataclass(frozen=True)
@@ -48,23 +47,19 @@ def hold_contest(request: Request, floors: Floors, referee: Referee) -> Contest 
         # On a tie the baseline wins, since nothing need change.
         ranked = sorted(searches, key=lambda policy: (searches[policy].cost, policy != request.baseline))
         found = {policy: best for policy in ranked if (best := searches[policy].best)}
-        checks = range(attempt * _FIRST_CHECK, attempt * _FIRST_CHECK + problem.checks)
+        checks = range(attempt * FIRST_CHECK, attempt * FIRST_CHECK + problem.checks)
         questions = [
             Question(MEASURE, policy, found[policy], some) for some in (runs, checks) for policy in found
         ]
         answers: list[Measured] = referee.answers(questions)
         standings, harder, is_settled = {}, set[int](), True
         for policy, seen, unseen in zip(found, answers, answers[len(found) :], strict=False):
-            if any(missed(problem.targets, values) for values in seen["values"]):
+            if problem.fails(_runs_missed(problem, runs, seen)):
                 # Padding moved a tie, and the fleet as written does not pass.
                 barred[policy].add(found[policy])
                 is_settled = False
                 continue
-            failed = [
-                run
-                for run, values in zip(checks, unseen["values"], strict=True)
-                if missed(problem.targets, values)
-            ]
+            failed = _runs_missed(problem, checks, unseen)
             search, share = searches[policy], (len(checks) - len(failed)) / len(checks)
             standings[policy] = Standing(found[policy], search.cost, search.proved, unseen, share)
             if share < PASS_MARK and policy in (ranked[0], request.baseline):
@@ -76,6 +71,12 @@ def hold_contest(request: Request, floors: Floors, referee: Referee) -> Contest 
             break
         runs += sorted(harder)
     return contest
+
+
+def _runs_missed(problem: Problem, runs: Sequence[int], measured: Measured) -> list[int]:
+    return [
+        run for run, values in zip(runs, measured["values"], strict=True) if missed(problem.targets, values)
+    ]
 
 
 def _search(

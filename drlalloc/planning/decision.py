@@ -22,6 +22,7 @@ class Facts(BaseModel):
     floor: float
     priced: bool
     resamples: int
+    may_miss: int | None = None  # None: no resample may, and the margin is on the file and the checks too
     checks: int
     today_suffices: bool | None  # under the baseline; None without a fleet that can be run
 
@@ -58,7 +59,9 @@ def decision_of(results: Results) -> FleetPlan:
     cost, rival = float(best["cost"]), policies.loc[facts.baseline, "cost"]
     baseline_cost = None if pd.isna(rival) else float(rival)
     work = f"{facts.growth:g} times the work of {facts.workload}" if facts.growth != 1 else facts.workload
-    work += f" and a margin of {100 * facts.margin:g}%" * bool(facts.margin)
+    if facts.margin:
+        margin = f"a margin of {100 * facts.margin:g}%"
+        work += f" and {margin}" if facts.may_miss is None else f", sized with {margin}"
     spent = f"a cost of {amount(cost)}" if facts.priced else f"{amount(cost)} in all"
     sentences = (
         f"Run {policy} on {fleet_text(machines)}, at {spent}{_changes(buy) * bool(shopping['today'].any())}.",

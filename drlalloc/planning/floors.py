@@ -41,11 +41,14 @@ class Floors:
 
 
 def floors_of(problem: Problem) -> Floors:
-    """Enough of each resource for every run of the search, and some machine for the jobs that must be served."""
+    """Enough of each resource for the runs that must pass, and some machine for the jobs that must be served."""
     capacity = problem.catalogue.kinds.capacity
     totals = np.where(capacity > 0, capacity, np.inf).min(axis=0)
-    for run in problem.search_runs:
-        totals = _least_totals(problem, problem.stream(run), totals)
+    totals = _least_totals(problem, problem.stream(REPLAY), totals)
+    least = {run: _least_totals(problem, problem.stream(run), totals) for run in problem.search_runs}
+    totals = np.array(
+        [problem.deciding({run: each[at] for run, each in least.items()}) for at in range(len(totals))]
+    )
     holders, replay = problem.catalogue.holders(problem.scenario.source), problem.stream(REPLAY)
     vital = [
         group

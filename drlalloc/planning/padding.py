@@ -10,7 +10,7 @@ from drlalloc.planning.problem import Problem
 from drlalloc.sim.simulation import Simulation
 from drlalloc.sim.world import Room, World
 
-_SMALLEST = 32
+_SMALLEST = 16
 
 
 def padded_size(machines: int) -> int:

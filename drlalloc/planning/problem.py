@@ -1,9 +1,12 @@
 """What a plan is asked, as plain values that a worker can run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
+from drlalloc.experiment.identity import added
 from drlalloc.experiment.study import Fit, Trained
 from drlalloc.learn.seeds import generator_for
 from drlalloc.planning.catalogue import Catalogue
@@ -14,29 +17,44 @@ from drlalloc.sim.streams import Stream
 
 LARGEST_MULTIPLE = 32  # of the peak demand, that a search sizes a fleet for
 REPLAY = -1  # the run that is the file itself; the others are resamples
+FIRST_CHECK = 1_000_000  # beyond any of the search's resamples
 # Resamples move whole days, quarters and hours in turn. Days keep long bursts, and hours make new coincidences.
 _PARTS = (1, 4, 24)
 
 
 @dataclass(frozen=True)
 class Problem:
-    scenario: Scenario  # resampled, on one machine of each kind
+    scenario: Scenario  # resampled, on one machine of each kind; its growth includes the margin
     catalogue: Catalogue
     targets: Targets
     resamples: int  # that the search sees
     checks: int  # that it does not see
     effort: int  # the most fleets to try for a policy
+    may_miss: int = added(0)  # of the search's resamples
+    plain_growth: float | None = added(None)  # without the margin: that of the file and of the checks
 
     @property
     def search_runs(self) -> tuple[int, ...]:
         return (REPLAY, *range(self.resamples))
 
     def stream(self, run: int) -> Stream:
-        scenario = self.scenario
+        scenario = self.scenario if 0 <= run < FIRST_CHECK else self._plain
         if run == REPLAY:
             return replace(scenario, resampled=False).stream(0)
         random = generator_for(scenario.seed, "plan", run)
         return scenario.finish(scenario.resampler.draw(random, _PARTS[run % len(_PARTS)]), random)
+
+    def fails(self, runs_missed: Collection[int]) -> bool:
+        return REPLAY in runs_missed or len(runs_missed) > self.may_miss
+
+    def deciding(self, values: Mapping[int, float]) -> float:
+        """From a value for each run, the highest that is not excused. NaN counts as lowest."""
+        resamples = np.sort([-value for run, value in values.items() if run != REPLAY])
+        return float(np.fmax(values[REPLAY], -resamples[self.may_miss]))
+
+    @cached_property
+    def _plain(self) -> Scenario:
+        return replace(self.scenario, growth=self.plain_growth or self.scenario.growth)
 
     @cached_property
     def classes(self) -> Classes:
@@ -57,6 +75,6 @@ class Request:
     baseline: str
     workload: str  # its name
     growth: float
-    margin: float  # the problem has this share more work again
+    margin: float  # the search's resamples have this share more work again
     remark: str  # the user's, for the top of the report
     data: Mapping[str, str] = field(default_factory=dict)  # the name and SHA-256 of each input

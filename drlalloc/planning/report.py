@@ -25,8 +25,8 @@ _GLOSSARY = {
     "resamples": "other samples that the job file could have been. Each day, quarter of a day or hour is replaced "
     "by the same from one of the seven days around it, so bursts, the daily pattern and long jobs are kept. They "
     "hold no burst larger than the file's largest.",
-    "margin": "more work again, since the file may have been a quiet sample. Unless --margin sets it, it is 1.5 "
-    "standard errors of the file's mean load.",
+    "margin": "more work again, since the file may have been a quiet sample. Unless --margin sets it, it grows "
+    "with how much the resamples' total work varies.",
     "work blocked": "the share of work that never runs, weighting each job by its duration times its largest share "
     "of the fleet's capacity (blocking_weighted).",
     "class": "jobs of like size, by their largest share of the catalogue's largest amounts. Jobs that take several "
@@ -43,9 +43,10 @@ def build_report(results: Results, palette: Palette) -> Report:
         f"{_title(name)} at most {value_text(name, limit)}" for name, limit in facts.targets.items()
     )
     method = (
-        f"Targets: {limits}. A fleet passes if it meets them on the job file and on every one of {facts.resamples} "
-        f"resamples. The fleet chosen is then checked on {facts.checks} others. fleet.csv is that fleet as a "
-        "cluster file."
+        f"Targets: {limits}. A fleet passes if it meets them on the job file and on "
+        f"{facts.resamples - (facts.may_miss or 0)} of {facts.resamples} resamples that have the margin. The fleet "
+        f"chosen is then checked on {facts.checks} others{' without it' * (facts.may_miss is not None)}. "
+        "fleet.csv is that fleet as a cluster file."
     )
     sections = [
         Section(
@@ -63,14 +64,15 @@ def build_report(results: Results, palette: Palette) -> Report:
         Section(
             "Cost against service",
             "Each policy on its own fleet (the filled marker), and on that fleet made smaller and larger. A point is "
-            "the worst of the search's runs. The table gives the chosen fleet on the unseen resamples.",
+            "the worst of the runs that must pass. The table gives the chosen fleet on the unseen resamples.",
             {"cost_against_service": _service_figure(tables["service"], tables["policies"], facts, palette)},
             {"check": _check(results.runs, facts, decision.policy)},
         ),
         Section(
             "Demand against capacity",
-            "What the jobs would use if each started on arrival, as the peak of each short span, growth and "
-            "margin included. Capacity above the peak is not all spare: a job needs its room on one machine.",
+            "What the jobs would use if each started on arrival, as the peak of each short span, with the "
+            "growth. The resamples have the margin too. Capacity above the peak is not all spare: "
+            "a job needs its room on one machine.",
             {"demand": _demand_figure(tables["demand"])},
         ),
         Section(

@@ -24,7 +24,7 @@ Steps = Generator[Sequence[Fleet], Mapping[Fleet, bool], T]
 BATCH = 32
 _SMALLEST_MULTIPLE = 1 / 1024
 _BISECTIONS = 4
-_PROOF = 2  # times the effort may go on trying every cheaper fleet
+_PROOF = 3  # times the effort may go on trying every cheaper fleet
 
 
 class Search:

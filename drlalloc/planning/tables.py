@@ -69,7 +69,7 @@ def _policies(catalogue: Catalogue, contest: Contest) -> pd.DataFrame:
 
 
 def _service(problem: Problem, contest: Contest, referee: Referee) -> pd.DataFrame:
-    """Each policy's worst run on its own fleet, made smaller and larger."""
+    """Each policy's deciding run on its own fleet, made smaller and larger."""
     catalogue = problem.catalogue
     usable = Floors(catalogue.kinds.capacity.T > 0, np.ones(len(catalogue.kinds.resources)))
     points = []

@@ -27,25 +27,30 @@ _CAUSES_SAMPLED = 3  # in each class and run
 
 
 def first_failures(entry: Entry, fleets: Sequence[Fleet], runs: Sequence[int]) -> list[int | None]:
-    """For each fleet, the first of the runs that misses a target. It ends after a fleet that misses none."""
-    bench, order, failures = _bench(entry), list(runs), list[int | None]()
+    """For each fleet, the run at which it has missed too much. It ends after a fleet that passes."""
+    bench, problem, order, failures = _bench(entry), entry.problem, list(runs), list[int | None]()
     with explaining_nan(entry.spec.name):
         for fleet in fleets:
-            trial = bench.padded(fleet)
-            failure = next(
-                (run for run, values in trial.each(order) if missed(entry.problem.targets, values)), None
-            )
-            failures.append(failure)
-            if failure is None:
-                break
-            order.sort(key=lambda run, failure=failure: run != failure)  # type: ignore[misc]
+            misses: list[int] = []
+            for run, values in bench.padded(fleet).each(order):
+                misses += [run] * bool(missed(problem.targets, values))
+                if problem.fails(misses):
+                    break
+            else:
+                return [*failures, None]
+            failures.append(misses[-1])
+            order = sorted(dict.fromkeys([*misses, *order]), key=lambda run: run != REPLAY)
     return failures
 
 
 def worst_values(entry: Entry, fleet: Fleet, runs: Sequence[int]) -> Values:
+    """Each target's worst value, leaving out as many resamples as may miss."""
     with explaining_nan(entry.spec.name):
-        measured = [values for _, values in _bench(entry).padded(fleet).each(runs)]
-    return {name: float(np.fmax.reduce([each[name] for each in measured])) for name in entry.problem.targets}
+        measured = dict(_bench(entry).padded(fleet).each(runs))
+    return {
+        name: entry.problem.deciding({run: values[name] for run, values in measured.items()})
+        for name in entry.problem.targets
+    }
 
 
 def measure(entry: Entry, fleet: Fleet, runs: Sequence[int]) -> Measured:

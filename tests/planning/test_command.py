@@ -12,6 +12,7 @@ import pytest
 import drlalloc
 from drlalloc.cli import plan as plan_command
 from drlalloc.planning import referee
+from drlalloc.planning.problem import FIRST_CHECK, REPLAY
 from drlalloc.report.page import Report
 from tests.planning.conftest import CATALOGUE, FILES, QUICK, request_of, small_jobs
 
@@ -163,10 +164,30 @@ def test_keep_only_adds_to_todays_fleet(files):
 
 def test_the_margin_follows_how_much_the_days_differ(files):
     bursty = request_of(margin=None, growth=2)
-    assert 0.03 < bursty.margin < 0.3 and bursty.problem.scenario.growth == pytest.approx(
+    assert 0.2 < bursty.margin <= 0.5 and bursty.problem.scenario.growth == pytest.approx(
         2 * (1 + bursty.margin)
     )
     small_jobs().assign(arrival=range(0, 150 * 3600, 3600), duration=9000, cpu=1, memory=2).to_csv(
         "jobs.csv", index=False
     )
-    assert request_of(margin=None).margin <= 0.01  # the first job never moves, so one day differs
+    assert request_of(margin=None).margin <= 0.12  # the first job never moves, so one day differs
+
+
+def test_a_few_huge_jobs_raise_the_margin(files):
+    jobs = small_jobs().assign(arrival=range(0, 150 * 3600, 3600), duration=900, cpu=1, memory=2)
+    jobs.loc[[20, 50, 80], ["duration", "cpu"]] = [200_000, 16]
+    jobs.to_csv("jobs.csv", index=False)
+    assert request_of(margin=None).margin == 0.5
+
+
+def test_only_the_resamples_of_the_search_have_the_margin(files):
+    plain, doubled = (request_of(margin=margin, growth=2).problem for margin in (0, 1))
+    ratios = [len(doubled.stream(run)) / len(plain.stream(run)) for run in (REPLAY, 0, 3, FIRST_CHECK)]
+    assert ratios == [1, 2, 2, 1] and len(plain.stream(REPLAY)) == 300
+
+
+def test_a_quarter_of_the_resamples_may_miss_but_never_the_file(files):
+    problem = request_of(resamples=8).problem
+    assert [problem.fails(runs) for runs in ([], [0, 5], [0, 5, 6], [REPLAY])] == [False, False, True, True]
+    values = dict(enumerate([9, float("nan"), 8, 7, 1, 2, 3, 4]))
+    assert [problem.deciding(values | {REPLAY: own}) for own in (0, 7.5)] == [7, 7.5]

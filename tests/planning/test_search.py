@@ -12,8 +12,10 @@ from benchmarks.planning import Generator, judge_plans
 from drlalloc.planning import contest, trials
 from drlalloc.planning.catalogue import Catalogue
 from drlalloc.planning.floors import Floors, floors_of
+from drlalloc.planning.problem import REPLAY
 from drlalloc.planning.referee import Entry
 from drlalloc.planning.search import Search
+from drlalloc.planning.targets import missed
 from drlalloc.policies.catalogue import PolicySpec
 from drlalloc.sim.cluster import Cluster
 from tests.planning.conftest import request_of, small_jobs
@@ -132,7 +134,7 @@ def test_a_padded_fleet_places_as_evaluate_does_on_its_file(gpus, cli, policy, q
         trial = trials._bench(Entry(f"padded {policy}", problem, PolicySpec(policy), None)).padded(fleet)
         schedule = trial.play(-1)
     written = pd.read_csv("p.csv")
-    assert trial.simulation.scenario.cluster.dcs == 32
+    assert trial.simulation.scenario.cluster.dcs == 16
     assert list(schedule.placed) == list(written["dc"].fillna(-1))
     assert (schedule.starts > schedule.stream.arrival).any() if queue else (schedule.placed < 0).any()
 
@@ -155,7 +157,20 @@ def test_a_policy_that_counts_the_machines_is_not_padded(files):
     assert not bench._ignores_padding
 
 
-def test_a_plan_from_one_bursty_sample_holds_on_fresh_ones():
-    """One sample for which it does. Many others cost more: docs/planning.md gives the rates."""
-    (judged,) = judge_plans(Generator(14, 70, 4), range(31, 32), 20)
-    assert judged.share_met >= 0.9 and 0 <= judged.extra_cost <= 0.2
+def test_a_verdict_does_not_depend_on_the_order_of_runs_or_on_stopping_early(files):
+    problem = request_of(resamples=8, targets={"blocking_weighted": 0.1, "blocking:class": 1}).problem
+    entry, runs, counts = Entry("order", problem, PolicySpec("best-fit"), None), problem.search_runs, set()
+    for fleet in itertools.product(range(4), range(5), (1, 2)):
+        values = dict(trials._bench(entry).padded(fleet).each(runs))
+        misses = [run for run in runs if missed(problem.targets, values[run])]
+        passes = REPLAY not in misses and len(misses) <= 2
+        counts.add(len(misses))
+        for order in (runs, runs[::-1]):
+            assert (trials.first_failures(entry, [fleet], order) == [None]) == passes
+    assert {2, 3} <= counts
+
+
+def test_plans_from_bursty_samples_hold_on_fresh_ones():
+    """On average. docs/planning.md gives the rate for single plans."""
+    met, extra_cost = np.mean(judge_plans(Generator(14, 70, 4), range(1, 4), 20), axis=0)
+    assert met >= 0.9 and 0 <= extra_cost <= 0.2

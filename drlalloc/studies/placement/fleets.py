@@ -9,7 +9,7 @@ from drlalloc.experiment.study import Context, Fit
 from drlalloc.files import sha256_of
 from drlalloc.messages import InputError, note
 from drlalloc.planning.catalogue import Catalogue
-from drlalloc.planning.margin import margin_of
+from drlalloc.planning.margin import MAY_MISS, margin_of
 from drlalloc.planning.problem import Contender, Problem, Request
 from drlalloc.planning.targets import DEFAULT_TARGETS, Targets, is_wait
 from drlalloc.sim.streams import MAX_JOBS
@@ -22,7 +22,7 @@ from drlalloc.studies.placement.workloads import Workload, load_workload
 
 POLICIES = ("best-fit", "fgd", "most-allocated", "first-fit")
 BASELINE = "kubernetes"
-RESAMPLES = 40
+RESAMPLES = 32
 _NOT_FOR_PLANS = ("load", "scale", "fill", "dcs", "warmup", "jobs", "train_seeds", "placements")
 
 
@@ -36,11 +36,12 @@ def fleet_request(settings: PlacementSettings, context: Context) -> Request:
     scenario = base_scenario(settings, workload, catalogue.kinds, settings.split or "all")
     (growth,) = settings.growth or [1.0]
     scenario = resampled(settings, workload.name, scenario)
-    problem = Problem(
-        scenario, catalogue, targets, settings.resamples or RESAMPLES, settings.checks, settings.effort
-    )
+    resamples = settings.resamples or RESAMPLES
+    may_miss = int(MAY_MISS * resamples)
+    problem = Problem(scenario, catalogue, targets, resamples, settings.checks, settings.effort, may_miss)
     margin = margin_of(problem) if settings.margin is None else settings.margin
-    problem = replace(problem, scenario=replace(scenario, growth=round(growth * (1 + margin), 9)))
+    with_margin = replace(scenario, growth=round(growth * (1 + margin), 9))
+    problem = replace(problem, scenario=with_margin, plain_growth=growth)
     if problem.scenario.growth * len(scenario.source.kind) > MAX_JOBS:
         raise InputError(f"--growth {growth:g} gives a run more than {MAX_JOBS:,} jobs, the limit. Lower it.")
     data = {**workload.data, catalogue.kinds.name: sha256_of(Path(str(settings.cluster)))}

@@ -158,7 +158,7 @@ class PlacementSettings(Settings):
     margin: float | None = Field(default=None, ge=0, le=1)  # by default from the resamples
     remark: str = ""  # shown under the decision, such as where the prices come from
     checks: int = Field(default=100, ge=2, le=10_000)  # resamples that the search does not see
-    effort: Count = 1000  # about the most fleets that it explores for each policy
+    effort: Count = 600  # about the most fleets that it explores for each policy
 
     target_blocking: float = Field(default=0.01, ge=0, lt=1)
     mrbi_min: bool = False  # also measure the least balanced DC, and judge claim 4 on it
