@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -42,9 +43,9 @@ class Generator(NamedTuple):
 
 # The margin was fitted on seeds up to 60, and never on the last generator.
 _TRIALS = {
-    Generator(14, 70, 4): range(61, 81),
-    Generator(14, 140, 8): range(81, 91),
-    Generator(56, 100, 4): range(91, 101),
+    Generator(14, 70, 4): [*range(61, 81), *range(101, 121)],
+    Generator(14, 140, 8): [*range(81, 91), *range(121, 131)],
+    Generator(56, 100, 4): [*range(91, 101), *range(131, 141)],
 }
 
 
@@ -96,7 +97,7 @@ class _Truth:
         )
 
 
-def judge_plans(generator: Generator, seeds: range, samples: int) -> list[Judged]:
+def judge_plans(generator: Generator, seeds: Sequence[int], samples: int) -> list[Judged]:
     with tempfile.TemporaryDirectory() as folder, collect_notes():
         jobs, catalogue = Path(folder, "jobs.csv"), Path(folder, "catalogue.csv")
         catalogue.write_text(CATALOGUE)
