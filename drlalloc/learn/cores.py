@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_PARTIAL_COLLECTIONS = 200  # between two full ones; Python's own number is 10
 
 # The cores that the current task may use for itself.
 THREADS: ContextVar[int] = ContextVar("threads", default=1)
@@ -54,7 +54,8 @@ def configure_backend() -> None:
 
 def collect_garbage_seldom() -> None:
     """For a process of our own. Imports make many lasting objects, which Python would search again and again."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Young objects are searched as often as ever, since a few of them can hold large arrays.
+    gc.set_threshold(*gc.get_threshold()[:2], _PARTIAL_COLLECTIONS)
     atexit.register(gc.freeze)
 
 

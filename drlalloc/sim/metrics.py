@@ -42,11 +42,16 @@ class Schedule:
         """[jobs] for how much of the window each would run, had it started on arrival."""
         return self.window.share_held(self.stream.arrival, self.stream.duration)
 
-    @cached_property
+    @property
     def as_run(self) -> "Schedule":
         """The same use of the cluster with no waiting: each job arrives when it started."""
+        # Caching itself would be a cycle, which keeps the arrays until the next collection.
+        return self if self.start is None and self.events is not None else self._rerun
+
+    @cached_property
+    def _rerun(self) -> "Schedule":
         if self.start is None:
-            return self if self.events is not None else replace(self, events=order_events(self.stream))
+            return replace(self, events=order_events(self.stream))
         order = np.argsort(self.start, kind="stable")
         order = order[: np.searchsorted(self.start[order], self.window.end, "right")]
         warmup = int(np.argmax(order >= self.stream.warmup))

@@ -16,15 +16,20 @@ NO_RANK = -(2**31)  # below the rank of every float
 
 def pick(array: Array, index: Array, axis: int = 0) -> Array:
     """`array[index]` without the handling of negative indices, which shows in a loop this tight."""
-    picked: Array = lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
+    picked: Array = lax.dynamic_index_in_dim(array, _unsigned(index), axis, keepdims=False, allow_negative_indices=False)
     return picked
 
 
 def put(array: Array, index: Array, value: Array, axis: int = 0) -> Array:
     updated: Array = lax.dynamic_update_index_in_dim(
-        array, jnp.asarray(value, array.dtype), index, axis, allow_negative_indices=False
+        array, jnp.asarray(value, array.dtype), _unsigned(index), axis, allow_negative_indices=False
     )
     return updated
+
+
+def _unsigned(index: Array) -> Array:
+    """It needs half the clamping. -1 then reads the last item."""
+    return jnp.asarray(index).astype(jnp.uint32)
 
 
 def add_to_column(array: Array, column: Array, change: Array) -> Array:
