@@ -45,7 +45,7 @@ class Network(Configured):
         return cls(str(info["network"]), None if order == tuple(sorted(order)) else order)
 
     def init(self, key: Array, obs: Observation) -> Params:
-        return self._module(obs).init(key, self._inputs(obs, self.start(obs)))["params"]
+        return self._module(obs).init(key, jnp.concatenate(self._inputs(obs, self.start(obs))).T)["params"]
 
     def start(self, obs: Observation) -> Memory:
         """For each resource, the DC of which a demand is the largest share."""
@@ -57,9 +57,9 @@ class Network(Configured):
     def score(self, params: Params, memory: Memory, obs: Observation) -> Array:
         inputs = self._inputs(obs, memory)
         if not isinstance(params, dense.Layers):
-            outputs = jnp.asarray(self._module(obs).apply({"params": params}, inputs))
+            outputs = jnp.asarray(self._module(obs).apply({"params": params}, jnp.concatenate(inputs).T))
         elif self.arrangement == "shared":
-            outputs = dense.apply_to_columns(params, inputs.T, obs.fits)
+            outputs = dense.apply_to_columns(params, inputs, obs.fits)
         else:
             outputs = dense.apply_to_row(params, inputs)
         return outputs.ravel()[: len(obs.fits)]
@@ -70,12 +70,11 @@ class Network(Configured):
     def _module(self, obs: Observation) -> Perceptron:
         return Perceptron(1 if self.arrangement == "shared" else len(obs.fits))
 
-    def _inputs(self, obs: Observation, smallest: Array) -> Array:
+    def _inputs(self, obs: Observation, smallest: Array) -> list[Array]:
+        """What is free, and the demand. For `shared`, each has a column per DC."""
         free, demand = obs.free_share.T, obs.demand_share.T
         if self.order:
             free, demand = (jnp.stack([shares[at] for at in self.order]) for shares in (free, demand))
         if self.arrangement == "shared":
-            return jnp.concatenate([free, demand]).T
-        return jnp.concatenate(
-            [free.ravel(), jnp.stack([pick(row, dc) for row, dc in zip(demand, smallest, strict=True)])]
-        )
+            return [free, demand]
+        return [free.ravel(), jnp.stack([pick(row, dc) for row, dc in zip(demand, smallest, strict=True)])]

@@ -1,8 +1,10 @@
 """A flax stack of dense layers with ELU between them, laid out for one decision in the compiled loop."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from drlalloc.sim.fast.arrays import apart
@@ -10,6 +12,8 @@ from drlalloc.sim.fast.lanes import LANES, elu, fill_lanes, settle
 from drlalloc.sim.policy import Params
 
 _FEW = LANES // 2
+_LANE_NUMBERS = np.arange(1, _FEW + 1, dtype=np.float32)
+_RUNNING_COUNT = np.triu(np.ones((LANES, LANES), np.float32))
 
 
 class Layers(NamedTuple):
@@ -25,29 +29,33 @@ def lay_out(params: Params, one_row: bool) -> Layers:
     return Layers([kernel.T for kernel in kernels], [bias[:, None] for bias in biases])
 
 
-def apply_to_row(layers: Layers, inputs: Array) -> Array:
-    """The outputs are padded."""
-    values = settle(inputs)
+def _joined(parts: Sequence[Array]) -> Array:
+    """Left to itself, XLA computes the parts of a concatenation one value at a time."""
+    flat = jnp.concatenate(apart([part.ravel() for part in parts]))
+    return flat.reshape(-1, *parts[0].shape[1:])
+
+
+def apply_to_row(layers: Layers, parts: Sequence[Array]) -> Array:
+    """The inputs are the `parts`, one after another. The outputs are padded."""
+    values = apart(_joined(parts))
     for at, (kernel, bias) in enumerate(zip(*layers, strict=True)):
         values = values[: len(kernel)] @ kernel + bias
         values = settle(elu(values)) if at < len(layers.kernels) - 1 else values
     return values
 
 
-def apply_to_columns(layers: Layers, inputs: Array, wanted: Array) -> Array:
-    """The one output of each `wanted` column of `inputs`, padded. The other outputs mean nothing."""
+def apply_to_columns(layers: Layers, parts: Sequence[Array], wanted: Array) -> Array:
+    """The one output of each `wanted` column of the stacked `parts`, padded. The other outputs mean nothing."""
+    inputs = _joined(parts)
     if inputs.shape[1] > LANES:
         return _all_columns(layers, fill_lanes(inputs))
     inputs, taken = fill_lanes(inputs), fill_lanes(wanted.astype(jnp.float32))
 
     def few() -> Array:
         # Products with ones and zeros move the wanted columns together and back, exactly.
-        lane = apart(taken * (taken @ jnp.triu(jnp.ones((LANES, LANES), jnp.float32))))
-        lanes = jnp.arange(1, _FEW + 1, dtype=jnp.float32)
-        there, back = (
-            apart(same.astype(jnp.float32)) for same in (lane[:, None] == lanes, lane == lanes[:, None])
-        )
-        return _all_columns(layers, settle(inputs @ there)) @ back
+        lane = apart(taken * (taken @ _RUNNING_COUNT))
+        there = apart(jnp.maximum(0, 1 - jnp.abs(lane[:, None] - _LANE_NUMBERS)))
+        return there @ _all_columns(layers, settle(inputs @ there))
 
     outputs: Array = lax.cond(wanted.sum() <= _FEW, few, lambda: _all_columns(layers, inputs))
     return outputs
