@@ -11,7 +11,7 @@ from drlalloc.policies.fgd_devices import DeviceFgd
 from drlalloc.policies.fgd_lazy import LazyFgd
 from drlalloc.policies.heuristics import SLACK
 from drlalloc.policies.stranding import least_stranding
-from drlalloc.sim.observation import Observation
+from drlalloc.sim.observation import Departure, Observation
 from drlalloc.sim.policy import Memory, Params, Policy
 from drlalloc.sim.scenario import Scenario
 
@@ -53,8 +53,11 @@ class TrunkReservation(Configured):
     def start(self, obs: Observation) -> Memory:
         return self.fgd.start(obs)
 
-    def placed(self, memory: Memory, obs: Observation, dc: Array) -> Memory:
-        return self.fgd.placed(memory, obs, dc)
+    def _offered(self, memory: Memory, obs: Observation, dc: Array) -> Memory:
+        return self.fgd._offered(memory, obs, dc)
+
+    def departed(self, memory: Memory, job: Departure) -> Memory:
+        return self.fgd.departed(memory, job)
 
     def score(self, params: dict[str, Array], memory: Memory, obs: Observation) -> Array:
         reserved = is_reserved(obs.demand, obs.free.T, obs.capacity.sum(axis=0), **params)

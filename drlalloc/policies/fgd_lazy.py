@@ -13,17 +13,19 @@ from jax import Array, lax
 
 from drlalloc.policies.heuristics import SLACK, best_fit
 from drlalloc.policies.stranding import least_rise, least_stranding, scarcest_resource
-from drlalloc.sim.fast.arrays import apart, first, pick, put, rank
-from drlalloc.sim.observation import Observation
+from drlalloc.sim.fast.arrays import apart, pick, put, rank
+from drlalloc.sim.observation import Departure, Observation
 from drlalloc.sim.policy import Params, Policy
 
 _NONE = 2**31 - 1
+_CERTAIN = 2**30  # chances are added as whole numbers, which vectorises
 
 
 class Chances(NamedTuple):
     scarcest: Array  # the resource's column
     sizes: list[Array]  # [resources, sizes]
-    shares: Array  # [resources, dcs] the free shares that `missing` was worked out for
+    frequencies: Array  # [sizes] out of _CERTAIN
+    capacity: Array  # [dcs, resources]
     missing: Array  # [dcs]
 
 
@@ -42,23 +44,35 @@ class LazyFgd(Policy):
     never_refuses = True
 
     def start(self, obs: Observation) -> Chances:
-        shares = jnp.full(obs.free_share.T.shape, -1, jnp.float32)
-        return Chances(scarcest_resource(obs), list(obs.sizes.T * (1 - SLACK)), shares, shares[0])
+        index, sizes = jnp.arange(len(obs.fits)), list(obs.sizes.T * (1 - SLACK))
+        frequencies = jnp.round(obs.frequencies * _CERTAIN).astype(jnp.int32)
+        known = Chances(scarcest_resource(obs), sizes, frequencies, obs.capacity, index)
+        return known._replace(
+            missing=lax.map(lambda dc: _missing(known, pick(obs.free_share, dc), dc), index)
+        )
 
-    def placed(self, memory: Chances, obs: Observation, dc: Array) -> Chances:
-        return _up_to_date(memory, obs)
+    def _offered(self, memory: Chances, obs: Observation, dc: Array) -> Chances:
+        shares, dc = jnp.where(dc < 0, obs.free_share.T, obs.share_after.T), jnp.maximum(dc, 0)
+        return _changed(memory, pick(shares, dc, 1), dc)
+
+    def departed(self, memory: Chances, job: Departure) -> Chances:
+        assert job._free_share is not None
+        return _changed(memory, job._free_share, job.dc)
 
     def score(self, params: Params, memory: Chances, obs: Observation) -> Array:
-        known, after, fit = _up_to_date(memory, obs), *apart((obs.share_after.T, best_fit(obs)))
-        left, stranded = pick(after, known.scarcest), pick(known.shares, known.scarcest) * known.missing
-        bound, stranded = apart((jnp.where(obs.fits, left * known.missing - stranded, jnp.inf), stranded))
+        after, fit = apart((obs.share_after.T, best_fit(obs)))
+        left, stranded = (
+            pick(after, memory.scarcest),
+            pick(obs.free_share.T, memory.scarcest) * memory.missing,
+        )
+        bound, stranded = apart((jnp.where(obs.fits, left * memory.missing - stranded, jnp.inf), stranded))
         index, bits = jnp.arange(len(fit), dtype=jnp.int32), len(fit).bit_length()
         # With the DC in a bound's last bits, one minimum finds the next to try. The order need not be exact.
         turns = apart(jnp.where(obs.fits, rank(bound) >> bits << bits | index, _NONE))
 
         def try_one(search: _Search) -> _Search:
             dc = search.turn & (2**bits - 1)
-            rise = pick(left, dc) * _missing(known, pick(after, dc, 1), dc, obs) - pick(stranded, dc)
+            rise = pick(left, dc) * _missing(memory, pick(after, dc, 1), dc) - pick(stranded, dc)
             rise, its_fit = apart((rise, pick(fit, dc)))
             leads = (rise < search.lowest) | ((rise <= search.lowest + SLACK) & (its_fit > search.top))
             lowest, top, leader = apart(
@@ -85,26 +99,12 @@ class LazyFgd(Policy):
         return scores
 
 
-def _missing(known: Chances, shares: Array, dc: Array, obs: Observation) -> Array:
+def _missing(known: Chances, shares: Array, dc: Array) -> Array:
     """The chance that a job does not fit `dc` when these of its shares are free."""
-    free = apart(shares * pick(obs.capacity.T, dc, 1))
+    free = apart(shares * pick(known.capacity, dc))
     misses = reduce(jnp.logical_or, [size > room for size, room in zip(known.sizes, free, strict=True)])
-    chance: Array = obs.frequencies @ apart(misses.astype(jnp.float32))
-    return chance
+    return jnp.where(misses, known.frequencies, 0).sum(dtype=jnp.int32).astype(jnp.float32) / _CERTAIN
 
 
-def _up_to_date(known: Chances, obs: Observation) -> Chances:
-    shares = apart(obs.free_share.T)
-    changed = apart(
-        reduce(jnp.add, [jnp.abs(new - old) for new, old in zip(shares, known.shares, strict=True)])
-    )
-    index = jnp.arange(len(changed), dtype=jnp.int32)
-
-    def update(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        missing, dc = carry
-        return put(missing, dc, _missing(known, pick(shares, dc, 1), dc, obs)), first(
-            (changed > 0) & (index > dc)
-        )
-
-    missing, _ = lax.while_loop(lambda carry: carry[1] >= 0, update, (known.missing, first(changed > 0)))
-    return known._replace(shares=shares, missing=missing)
+def _changed(known: Chances, shares: Array, dc: Array) -> Chances:
+    return known._replace(missing=put(known.missing, dc, _missing(known, shares, dc)))

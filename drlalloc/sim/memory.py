@@ -13,7 +13,7 @@ from drlalloc.sim.policy import Memory, Policy, overrides
 def first_memory(policy: Policy, obs: Observation) -> Memory:
     """In the types that it takes on later, so that a start of 0 can go on to hold fractions."""
     memory = jax.tree.map(jnp.asarray, policy.start(obs))
-    job = Departure(obs.demand, obs.last_dc, jnp.float32(0), jnp.float32(0), obs.labels)
+    job = Departure(obs.demand, obs.last_dc, jnp.float32(0), jnp.float32(0), obs.labels, obs.free_share[0])
     updates = {
         "placed": lambda memory: policy.placed(memory, obs, obs.last_dc),
         "blocked": lambda memory: policy.blocked(memory, obs),

@@ -41,3 +41,4 @@ class Departure:
     age: Array  # how long it ran, in the workload's unit of time
     time: Array
     labels: dict[str, Array]
+    _free_share: Array | None = None  # [resources] of its DC, now

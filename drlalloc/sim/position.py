@@ -61,7 +61,6 @@ def release(
     """The room and memory after `job` has left. A job that was blocked changes neither."""
     kind, dc = pick(episode.kind, job), pick(at.placed, job)
     room = rules.give_back(world, at.room, kind, dc, None if at.held is None else pick(at.held, job))
-    departure = Departure(
-        rules.demand_of(world, kind), dc, pick(episode.duration, job), time, _labels(episode, job)
-    )
+    demand, left = rules.demand_of(world, kind), pick(rules.free_shares(world, room), dc)
+    departure = Departure(demand, dc, pick(episode.duration, job), time, _labels(episode, job), left)
     return room, after_departure(policy, at.memory, departure)

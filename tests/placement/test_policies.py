@@ -208,7 +208,7 @@ def test_the_dense_network_sees_a_demand_as_its_largest_share():
     capacity = np.array([[8, 0, 5], [4, 7, 9], [6, 3, 0]], np.float32)
     shares = np.divide([1, 2, 3], capacity, out=np.zeros_like(capacity), where=capacity > 0)
     obs, policy = replace(obs, capacity=capacity, demand_share=shares), Network("dense", (2, 0, 1))
-    np.testing.assert_allclose(policy._inputs(obs, policy.start(obs))[-3:], [3 / 5, 1 / 4, 2 / 3])
+    np.testing.assert_allclose(policy._inputs(obs, policy.start(obs))[1], [3 / 5, 1 / 4, 2 / 3])
 
 
 def test_our_elu_and_its_slope_equal_jaxs():
@@ -217,12 +217,15 @@ def test_our_elu_and_its_slope_equal_jaxs():
         np.testing.assert_allclose(transform(elu)(values), transform(jax.nn.elu)(values), atol=1e-6)
 
 
-def test_fgd_on_a_large_fleet_chooses_as_scoring_every_dc_does(tmp_path):
+@pytest.mark.parametrize("rules", [{}, {"queue": "retry", "patience": 5}])
+def test_fgd_on_a_large_fleet_chooses_as_scoring_every_dc_does(tmp_path, rules):
     random = np.random.default_rng(0)
     jobs = np.column_stack(
         [np.arange(3000), random.exponential(700, 3000), random.exponential(4, (3000, 2))]
     ).round(1)
-    ready = simulation(**files(tmp_path, random.choice([32, 64, 96], (50, 2)), jobs))
+    ready = simulation(**files(tmp_path, random.choice([32, 64, 96], (50, 2)), jobs), **rules)
     assert isinstance(build_policy(PolicySpec("fgd"), ready).player.policy, LazyFgd)
     lazy = schedule(ready, "fgd").placed
     assert -1 in lazy and (lazy == schedule(ready, least_stranding).placed).all()
+    # Untrained, it reserves nothing.
+    assert (lazy == schedule(ready, "trunk-reservation").placed).all()

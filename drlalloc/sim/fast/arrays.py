@@ -16,7 +16,9 @@ NO_RANK = -(2**31)  # below the rank of every float
 
 def pick(array: Array, index: Array, axis: int = 0) -> Array:
     """`array[index]` without the handling of negative indices, which shows in a loop this tight."""
-    picked: Array = lax.dynamic_index_in_dim(array, _unsigned(index), axis, keepdims=False, allow_negative_indices=False)
+    picked: Array = lax.dynamic_index_in_dim(
+        array, _unsigned(index), axis, keepdims=False, allow_negative_indices=False
+    )
     return picked
 
 
