@@ -24,6 +24,7 @@ from drlalloc.sim.streams import MAX_TICKS, Stream
 from drlalloc.sim.world import World, build_world
 
 _JOBS_A_BLOCK = 2**18  # bounds the memory of a block of candidates
+_START = 1000  # starting a block takes about as long as this many decisions
 _JOBS_SIDE_BY_SIDE = 2**24  # bounds the memory of a batch of runs
 
 
@@ -99,7 +100,6 @@ class Population:
         self, candidates: np.ndarray, simulation: Simulation, stream: Stream, metric: str, key: np.ndarray
     ) -> np.ndarray:
         episode, events = simulation.prepare(stream, key)
-        episode = jax.device_put(episode)
         level = simulation.meter.level_on(metric, stream, events)
 
         def measure(some: np.ndarray) -> np.ndarray:
@@ -119,8 +119,8 @@ def _blocks(candidates: int, jobs: int) -> int:
     threads = THREADS.get()
 
     def duration(size: int) -> float:
-        # Starting a block takes about half a candidate's time, and cores end up to a block apart.
-        return math.ceil(candidates / size / threads) * (size + 0.5) + size * (threads > 1)
+        # Cores end a part of a block apart.
+        return math.ceil(candidates / size / threads) * (size + _START / jobs) + size / 8 * (threads > 1)
 
     sizes = [size for size in range(1, max(1, _JOBS_A_BLOCK // jobs) + 1) if candidates % size == 0]
     return candidates // min(sizes, key=duration)
