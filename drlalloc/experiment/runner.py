@@ -1,10 +1,12 @@
 """Run fits, then cells, on any executor, storing each result as it arrives."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,14 +17,16 @@ from drlalloc.experiment.executors import Workers
 from drlalloc.experiment.identity import Digests, Identity
 from drlalloc.experiment.store import Store
 from drlalloc.experiment.study import Cell, Fit, Trained
-from drlalloc.experiment.tasks import Tables, run_cell, stamped, train_slice
+from drlalloc.experiment.tasks import Tables, run_cell, run_together, train_slice
 from drlalloc.experiment.work import PlannedCell
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.messages import InputError, note
 
 # A kill loses at most this much training per fit.
 SLICE_SECONDS = 5.0
+_TOGETHER = 4  # cells, which a kill can lose at once
 
+Name = TypeVar("Name")
 Queue = deque[tuple[str, Callable[[], Any]]]
 
 
@@ -86,29 +90,47 @@ def finish_cells(
         if (planned.cell.runs or 0) > (rival.cell.runs or 0):
             longest[planned.identity.digest] = planned
     finished: dict[Identity, StoredCell] = {}
-    queue: Queue = deque()
+    tasks: dict[str, Callable[[], Tables]] = {}
     for name, planned in longest.items():
         cell = planned.cell
         stored = finished[planned.identity] = store.cell(planned.identity) or StoredCell.of(planned)
         runs = None if cell.runs is None else range(stored.runs, cell.runs)
         if runs or not stored.blocks:
             fits = {role: trained(fit) if isinstance(fit, Fit) else fit for role, fit in cell.fits.items()}
-            task = partial(run_cell, cell.function, cell.args, fits, workers.threads, runs)
-            queue.append((name, partial(stamped, task)))
-    with _progress("evaluating", len(queue), "cell") as progress:
-        for name, (tables, versions) in drain(queue, workers):
-            planned = longest[name]
-            stored = finished[planned.identity]
-            block = Block(tables, (planned.cell.runs or 0) - stored.runs, versions)
-            finished[planned.identity] = StoredCell.of(planned, *stored.blocks, block)
-            store.save_cell(finished[planned.identity])
-            progress.update()
+            tasks[name] = partial(run_cell, cell.function, cell.args, fits, workers.threads, runs)
+
+    def together(group: tuple[str, ...]) -> tuple[tuple[str, ...], Callable[[], Any]]:
+        return group, partial(run_together, [tasks[name] for name in group])
+
+    queue = deque(
+        map(together, _groups({name: longest[name].cell.shares for name in tasks}, workers.in_flight))
+    )
+    with _progress("evaluating", len(tasks), "cell") as progress:
+        for group, (results, versions) in drain(queue, workers):
+            for name, tables in zip(group, results, strict=False):
+                planned = longest[name]
+                stored = finished[planned.identity]
+                block = Block(tables, (planned.cell.runs or 0) - stored.runs, versions)
+                finished[planned.identity] = StoredCell.of(planned, *stored.blocks, block)
+                store.save_cell(finished[planned.identity])
+                progress.update()
+            if rest := group[len(results) :]:
+                queue.appendleft(together(rest))
     return finished
 
 
-def drain(queue: Queue, workers: Workers) -> Iterator[tuple[str, Any]]:
+def _groups(shares: Mapping[str, object], in_flight: int) -> Iterator[tuple[str, ...]]:
+    """Neighbours that share work. Groups shrink towards the end, so that the workers finish together."""
+    left = len(shares)
+    for _, alike in groupby(shares, lambda name: name if shares[name] is None else id(shares[name])):
+        while group := tuple(islice(alike, min(_TOGETHER, math.ceil(2 * left / in_flight)))):
+            left -= len(group)
+            yield group
+
+
+def drain(queue: deque[tuple[Name, Callable[[], Any]]], workers: Workers) -> Iterator[tuple[Name, Any]]:
     """Results as they finish. The caller may add to the queue meanwhile."""
-    running: dict[Future[Any], str] = {}
+    running: dict[Future[Any], Name] = {}
     while queue or running:
         while queue and len(running) < workers.in_flight:
             name, task = queue.popleft()

@@ -92,6 +92,8 @@ class Cell:
     A cell that sets `runs`, and keeps that number out of `args`, can be extended. Its function also gets
     `runs=range(first, stop)`, and numbers the rows of "runs" from 0 whatever the first is. Other tables
     are joined as they come, so one that is wanted once is returned only with run 0.
+
+    Neighbouring cells with one object as `shares` may run together, under `drlalloc.sharing`.
     """
 
     keys: Keys
@@ -99,6 +101,7 @@ class Cell:
     args: Any
     fits: Mapping[str, Fit | Trained] = field(default_factory=dict)
     runs: int | None = None
+    shares: object = None
 
 
 @dataclass(frozen=True)

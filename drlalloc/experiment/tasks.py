@@ -2,7 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -13,6 +14,7 @@ from drlalloc.experiment.study import Fit, Task, Trained, resolve
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.learn.cores import THREADS, run_jax_inline
 from drlalloc.messages import collect_notes
+from drlalloc.sharing import sharing
 
 Tables = dict[str, pd.DataFrame]
 
@@ -29,9 +31,16 @@ def package_versions() -> Mapping[str, str]:
     return {name: metadata.version(name) for name in _PACKAGES}
 
 
-def stamped(task: Callable[[], Tables]) -> tuple[Tables, Mapping[str, str]]:
-    """A result with the versions of the worker that made it, which may not be the client's."""
-    return task(), package_versions()
+def run_together(tasks: Sequence[Callable[[], Tables]]) -> tuple[list[Tables], Mapping[str, str]]:
+    """Results, with the versions of the worker that made them, which may not be the client's.
+
+    An error after the first task only ends the list, so that what was finished is kept.
+    """
+    with sharing() if len(tasks) > 1 else nullcontext():
+        results = [tasks[0]()]
+        with suppress(Exception):
+            results.extend(task() for task in tasks[1:])
+    return results, package_versions()
 
 
 def train_slice(
@@ -58,6 +67,6 @@ def run_cell(
     THREADS.set(threads)
     with collect_notes() as notes:
         tables: Tables = dict(resolve(function.code)(args, **fits, **({"runs": runs} if runs else {})))
-    if runs and "runs" in tables:
+    if runs and runs.start and "runs" in tables:
         tables["runs"] = tables["runs"].assign(run=tables["runs"]["run"] + runs.start)
     return tables | ({"notes": pd.DataFrame({"text": notes})} if notes else {})

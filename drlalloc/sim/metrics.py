@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from drlalloc.sharing import shareable
 from drlalloc.sim.episode import patience_ticks
 from drlalloc.sim.events import Events, order_events
 from drlalloc.sim.fast.levels import LEVELS, LevelMeter, Means
@@ -40,7 +41,7 @@ class Schedule:
     @cached_property
     def offered(self) -> np.ndarray:
         """[jobs] for how much of the window each would run, had it started on arrival."""
-        return self.window.share_held(self.stream.arrival, self.stream.duration)
+        return _offered(self.stream)
 
     @property
     def as_run(self) -> "Schedule":
@@ -60,6 +61,11 @@ class Schedule:
         stream = stream.take(np.append(np.arange(len(order)), 0), warmup)
         stream.arrival[-1] = self.window.end
         return Schedule(stream, np.append(self.placed[order], np.int32(-1)), None, order_events(stream))
+
+
+@shareable
+def _offered(stream: Stream) -> np.ndarray:
+    return Window.of(stream).share_held(stream.arrival, stream.duration)
 
 
 class Meter:

@@ -1,5 +1,6 @@
 """One point of an experiment, as plain values that a worker can run."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from drlalloc.learn.seeds import generator_for
+from drlalloc.sharing import shareable
 from drlalloc.sim.cluster import Cluster
 from drlalloc.sim.resample import DAY, Resampler
 from drlalloc.sim.source import SizeMix, Source
@@ -34,6 +36,7 @@ class Scenario:
     fill: float | None = None
     resampled: bool = False  # each run is a resample of the replay
 
+    @shareable
     def stream(self, run: int) -> Stream:
         """It depends on the seed, the workload, its split, the load and the run, and never on a policy."""
         if self.erlangs is not None:
@@ -59,6 +62,11 @@ class Scenario:
         assert self.fill is not None
         goal = self.fill * self.cluster.capacity[:, self.filled].sum()
         return filling(self.source, self.source.sizes[:, self.filled], goal, random)
+
+    @property
+    def jobs_a_run(self) -> float:
+        """Roughly. A fill's is not known beforehand."""
+        return math.inf if self.fill else (self.warmup + (self.jobs or len(self.source.kind))) * self.growth
 
     @property
     def may_not_settle(self) -> bool:

@@ -11,9 +11,11 @@ from jax import Array
 
 from drlalloc.learn.cores import THREADS, map_on_cores, run_jax_inline
 from drlalloc.learn.seeds import key_for
+from drlalloc.sharing import shareable
 from drlalloc.sim import clock
 from drlalloc.sim.episode import Episode, EpisodeMaker, room_for
 from drlalloc.sim.events import Events, order_events
+from drlalloc.sim.fast.arrays import on_device
 from drlalloc.sim.fast.player import Played, Player
 from drlalloc.sim.metrics import Meter, Schedule
 from drlalloc.sim.observation import Observation
@@ -46,7 +48,7 @@ class Simulation:
     def world(self) -> World:
         run_jax_inline()
         with jax.ensure_compile_time_eval():
-            world: World = jax.device_put(self._on_host)
+            world: World = on_device(self._on_host)
         return world
 
     @cached_property
@@ -69,9 +71,13 @@ class Simulation:
         events = None if self.scenario.queue else order_events(stream)
         return self.episodes.make(stream, key, room=room, events=events), events
 
+    @shareable
+    def _prepare_run(self, stream: Stream, run: int) -> tuple[Episode, Events | None]:
+        return self.prepare(stream, self.key(run))
+
     def run(self, player: Player, params: Params, stream: Stream, run: int = 0) -> Schedule:
         """Raises FloatingPointError if a checked policy gave NaN."""
-        episode, events = self.prepare(stream, self.key(run))
+        episode, events = self._prepare_run(stream, run)
         return _schedule(stream, events, player.play(self.world, params, episode))
 
     def run_together(

@@ -84,3 +84,10 @@ def ranks_among(values: Array, marked: Array) -> Array:
     ranks = jnp.where(marked, rank(values), NO_RANK)
     # Reading back the end of a partly filled vector stalls the processor.
     return apart(jnp.pad(ranks, (0, max(0, LANES - len(ranks))), constant_values=NO_RANK))
+
+
+@jax.jit
+def on_device(tables: Carry) -> Carry:
+    """`jax.device_put`, which takes many times as long over a score of small arrays."""
+    copies: Carry = jax.tree.map(jnp.copy, tables)
+    return copies

@@ -14,10 +14,11 @@ import numpy as np
 from jax import Array, lax
 
 from drlalloc.learn.fusion import fused_jit
+from drlalloc.sharing import shareable
 from drlalloc.sim.balance import balance_index, minimum_availability, minimum_utilization
 from drlalloc.sim.episode import padded, room_for
 from drlalloc.sim.events import Events
-from drlalloc.sim.fast.arrays import apart, pick, put
+from drlalloc.sim.fast.arrays import apart, on_device, pick, put
 from drlalloc.sim.streams import Stream
 from drlalloc.sim.window import Window
 from drlalloc.sim.world import World
@@ -62,19 +63,12 @@ class LevelMeter:
         units, remainder, has = (np.column_stack([table, table[:, 0]]) for table in tables)
         floats = np.where(has, remainder, 1), np.where(has, units.astype(np.float32) + remainder, -1)
         shared = [[row[0] if (row == row[0]).all() else row for row in table] for table in floats]
-        self._ledger = jax.device_put(_Ledger._make([list(units), *shared, list(needs)]))
+        self._ledger = on_device(_Ledger._make([list(units), *shared, list(needs)]))
 
     def on(self, stream: Stream, events: Events, window: Window, names: tuple[str, ...]) -> Means:
         """A function from `placed` [runs, jobs or more] to each of these levels' means, as [runs]."""
         room, dcs = room_for(len(stream)), self._dcs
-        timeline = _Timeline._make(
-            (
-                padded(stream.kind, room, np.int32, self._no_job),
-                padded(events.code, 2 * room, np.int32, 2 * room - 2),
-                padded(window.share_after(events.time), 2 * room, np.float64),
-                *np.array([len(events.code), len(stream), len(stream) - stream.warmup], np.int32),
-            )
-        )
+        timeline = _timeline(stream, events, window.start, window.end, self._no_job)
         empty = {"mu": 0, "mrbi": 1, "ma": 1, "mrbi_min": 1, "reward": 2 * dcs}
 
         def means(placed: np.ndarray) -> dict[str, np.ndarray]:
@@ -88,6 +82,18 @@ class LevelMeter:
             }
 
         return means
+
+
+@shareable
+def _timeline(stream: Stream, events: Events, start: int, end: int, no_job: int) -> _Timeline:
+    room = room_for(len(stream))
+    fields = (
+        padded(stream.kind, room, np.int32, no_job),
+        padded(events.code, 2 * room, np.int32, 2 * room - 2),
+        padded(Window(start, end).share_after(events.time), 2 * room, np.float64),
+        *np.array([len(events.code), len(stream), len(stream) - stream.warmup], np.int32),
+    )
+    return _Timeline._make(fields)
 
 
 @cache

@@ -10,6 +10,7 @@ from drlalloc.learn.cores import map_on_cores
 from drlalloc.messages import note
 from drlalloc.policies.build import build_policy, explaining_nan
 from drlalloc.report.results import runs_table
+from drlalloc.sharing import shareable
 from drlalloc.sim.metrics import Schedule
 from drlalloc.sim.objectives import WAITS
 from drlalloc.sim.scenario import Scenario
@@ -32,7 +33,7 @@ class _Measured:
 def evaluate_cell(
     args: Evaluation, trained: Trained | None = None, runs: range | None = None
 ) -> dict[str, pd.DataFrame]:
-    scenario, simulation, runs = args.scenario, Simulation(args.scenario), runs or range(args.runs or 1)
+    scenario, simulation, runs = args.scenario, _simulation(args.scenario), runs or range(args.runs or 1)
     player, params = build_policy(args.policy, simulation, trained)
 
     def play(some: range) -> list[_Measured]:
@@ -60,6 +61,11 @@ def evaluate_cell(
         name: pd.concat([one.tables.get(name) for one in measured], ignore_index=True) for name in names
     }
     return tables | {"runs": runs_table(values)}
+
+
+@shareable
+def _simulation(scenario: Scenario) -> Simulation:
+    return Simulation(scenario)
 
 
 def _measure(args: Evaluation, simulation: Simulation, schedule: Schedule, run: int) -> _Measured:

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from drlalloc.report.page import Report
     from drlalloc.report.results import Results
 
+_JOBS_SHARED = 500_000  # bounds the memory of the streams that a worker keeps for the next policy
+
 
 class Placement(Study[PlacementSettings]):
     name = "placement"
@@ -96,7 +98,8 @@ def _cells(
     spec, fits = candidate.spec(scenario), candidate.fits(workload, scenario)
     together = case.runs if scenario.may_not_settle else None
     evaluation = Evaluation(spec, scenario, settings.extra_metrics, settings.placements, together)
-    cells = [Cell(keys, EVALUATE, evaluation, fits, None if together else case.runs)]
+    shares = scenario if case.runs * scenario.jobs_a_run <= _JOBS_SHARED else None
+    cells = [Cell(keys, EVALUATE, evaluation, fits, None if together else case.runs, shares)]
     timed &= not candidate.label.endswith(UNTRAINED)
     return cells + [Cell(keys, TIMING, Evaluation(spec, scenario, runs=case.runs), fits)] * timed
 
