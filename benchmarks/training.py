@@ -1,5 +1,6 @@
 """NES generations beside NumPy, on the same episodes, population and network."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Literal
 
@@ -56,12 +57,18 @@ def compare(network: Literal["shared", "dense"]) -> None:
 
         learner.evolution.step(state, generation, check)
 
+    def separately() -> None:
+        """The most that the cores can give: a whole training on each, with nothing to wait for."""
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(ours, [1] * cores))
+
     cores = available_cores()
     times = medians(
         {
             "NumPy": lambda: [peers.numpy_fitness(network, *case) for case in cases],
             "one": partial(ours, 1),
             "many": partial(ours, cores),
+            "separately": separately,
         }
     )
     decisions = len(_GENERATIONS) * task.settings.population * task.settings.episode
@@ -70,4 +77,5 @@ def compare(network: Literal["shared", "dense"]) -> None:
         rate = f"{decisions / times[name]:,.0f} decisions/s, {times['NumPy'] / times[name]:.1f}× NumPy"
         show(f"{network}: drlalloc, cores: {count}", rate)
     show(f"{network}: {cores} cores over one", f"{times['one'] / times['many']:.2f}×")
+    show(f"{network}: a separate training on each core", f"{cores * times['one'] / times['separately']:.2f}×")
     show(f"{network}: compiling, apart", f"{compiling - times['one']:.1f} s")
