@@ -1,6 +1,6 @@
 """A run's metrics, from its stream and from where and when its jobs started."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -94,18 +94,16 @@ class Meter:
             **blocking,
         }
 
-    def each(self, metric: str, schedules: Sequence[Schedule]) -> np.ndarray:
-        """An objective for each schedule. NaN where no job counts towards it."""
+    def objective(self, metric: str, schedule: Schedule) -> float:
+        """NaN where no job counts towards it."""
         if metric == "machines_on":
             # Losing work must not pay, so each percent of it costs a percent of the whole fleet.
-            lost = np.nan_to_num([self.blocking(each)["blocking_weighted"] for each in schedules])
-            on = [self.machines(each, floor=False)[metric] for each in schedules]
-            return np.asarray(on + lost * self._scenario.cluster.dcs)
-        group = self._group_of(metric)
-        return np.array([group(schedule).get(metric, np.nan) for schedule in schedules])
+            lost = float(np.nan_to_num(self.blocking(schedule)["blocking_weighted"]))
+            return self.machines(schedule, floor=False)[metric] + lost * self._scenario.cluster.dcs
+        return float(self._group_of(metric)(schedule).get(metric, np.nan))
 
     def level_on(self, metric: str, stream: Stream, events: Events | None) -> Means | None:
-        """A quicker `each`, from placements alone. Only a level has one, and only without a queue."""
+        """A quicker `objective`, from placements alone. Only a level has one, and only without a queue."""
         if events is None or metric not in _WITH_LOWEST:
             return None
         return self._levels.on(stream, events, Window.of(stream), (metric,))

@@ -111,9 +111,8 @@ class Population:
         def measure(some: np.ndarray) -> np.ndarray:
             played = self._play(simulation.world, some, episode)
             if level is None or np.asarray(played.gave_nan).any():
-                return simulation.meter.each(
-                    metric, [_schedule(stream, events, one) for one in _unstack(played)]
-                )
+                schedules = (_schedule(stream, events, one) for one in _unstack(played))
+                return np.array([simulation.meter.objective(metric, each) for each in schedules])
             return level(np.asarray(played.placed))[metric]
 
         blocks = np.split(candidates, 1 if self._batched else _blocks(len(candidates), len(episode.kind)))

@@ -4,11 +4,14 @@ from collections.abc import Collection
 
 from drlalloc.sim.scenario import Scenario
 
+TEST_FROM = 0.8  # the share of a job file that comes before its test split
+
 
 def counts_training_jobs(scenario: Scenario) -> bool:
     """A replay of the whole file does not, if its warm-up covers all but the test jobs."""
     source = scenario.source
-    warmed_up = source.split == "all" and not scenario.erlangs and 5 * scenario.warmup >= 4 * len(source.kind)
+    before_test = round(TEST_FROM * len(source.kind), 6)
+    warmed_up = source.split == "all" and not scenario.erlangs and scenario.warmup >= before_test
     return source.split in ("train", "all") and not warmed_up
 
 

@@ -16,6 +16,7 @@ from drlalloc.messages import InputError, note, suggestion
 from drlalloc.sim.cluster import Cluster
 from drlalloc.sim.resample import burstiness
 from drlalloc.sim.source import SizeMix, Source
+from drlalloc.studies.placement.held_out import TEST_FROM
 from drlalloc.studies.placement.settings import (
     PAPER_CAPACITY,
     PUBLIC_TRACES,
@@ -54,7 +55,7 @@ _SYNTHETIC_JOBS = 5000
 _EXACT_SIZES, _EXACT_DEVICE_SIZES, _SAMPLED_SIZES = 512, 4096, 128
 _BURSTY = 4
 BEFORE_TEST = "train and validation"
-_FILE_SHARES = {"train": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1), "all": (0, 1)}
+_FILE_SHARES = {"train": (0, 0.6), "validation": (0.6, TEST_FROM), "test": (TEST_FROM, 1), "all": (0, 1)}
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def file_workload(path: Path, jobs: Jobs, match: Sequence[str] = (), labels: Seq
     )
     codes = {name: _codes(jobs.labels[name]) for name in labels}
     splits = {}
-    for split, shares in (_FILE_SHARES | {BEFORE_TEST: (0, 0.8)}).items():
+    for split, shares in (_FILE_SHARES | {BEFORE_TEST: (0, TEST_FROM)}).items():
         rows = order[slice(*(int(np.ceil(round(share * len(jobs), 6))) for share in shares))]
         if len(rows):
             present, origin = np.bincount(kind[rows], minlength=len(sizes)) > 0, int(jobs.arrival[rows[0]])

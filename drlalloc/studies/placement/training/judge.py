@@ -62,8 +62,6 @@ class Judge:
         objective = self.trials.objective
 
         def measure(run: int) -> float:
-            return float(
-                simulation.meter.each(objective, [simulation.run(player, params, streams[run], run)])[0]
-            )
+            return simulation.meter.objective(objective, simulation.run(player, params, streams[run], run))
 
         return np.asarray(sign_of(objective) * np.nan_to_num(map_on_cores(measure, range(len(streams)))))

@@ -18,8 +18,8 @@ def alignment_weights(simulation: Simulation, stream: Stream, model: Survival) -
     """How many groups to call long, by which keeps the fewest machines on."""
     player = Player(LifetimeAlignment(model))
     tried = [{"long_groups": np.float32(count)} for count in range(2, GROUPS, 2)]
-    schedules = [simulation.run(player, params, stream) for params in tried]
-    return tried[int(simulation.meter.each("machines_on", schedules).argmin())]
+    on = [simulation.meter.objective("machines_on", simulation.run(player, each, stream)) for each in tried]
+    return tried[int(np.argmin(on))]
 
 
 class AlignmentTuner:

@@ -63,7 +63,7 @@ class Validation:
 
         def measure(stream: Stream) -> float:
             schedule = simulation.run(self._trainee.player, params, stream)
-            return float(simulation.meter.each(task.objective, [schedule])[0])
+            return simulation.meter.objective(task.objective, schedule)
 
         with explaining_nan(task.policy.name):
             return float(np.nan_to_num(map_on_cores(measure, self._streams)).mean())
