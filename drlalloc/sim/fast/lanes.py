@@ -51,7 +51,7 @@ def elu(values: Array) -> Array:
     series = jnp.full_like(rest, _EXP2[0])
     for coefficient in _EXP2[1:]:
         series = series * rest + coefficient
-    # XLA's conversion to an integer guards against overflow, which takes a quarter of the time.
+    # XLA's conversion to an integer would guard against overflow, with five more instructions.
     scale = lax.bitcast_convert_type(whole + _LOW_BITS, jnp.int32) << 23
     exponential = lax.bitcast_convert_type(lax.bitcast_convert_type(series, jnp.int32) + scale, jnp.float32)
     return jnp.where(values > 0, values, exponential - 1)

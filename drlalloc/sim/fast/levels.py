@@ -155,8 +155,8 @@ def _in_order(
 
     def move(at: Array, carry: _Moved) -> _Moved:
         units, left, arrived, arrivals = carry
-        # An unsigned index needs half the clamping, and reading after the write keeps the tables in place.
-        dc, arrived = pick(dcs, at).astype(jnp.uint32), arrived + pick(is_arrival, at)
+        # Reading after the write keeps the tables in place.
+        dc, arrived = pick(dcs, at), arrived + pick(is_arrival, at)
         units = [put(row, dc, pick(row, dc) + pick(by, at)) for row, by in zip(units, changes, strict=True)]
         left = [put(trail, at, pick(row, dc)) for trail, row in zip(left, units, strict=True)]
         return units, left, arrived, put(arrivals, at, arrived)
