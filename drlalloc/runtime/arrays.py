@@ -86,6 +86,16 @@ def gather(table: Array, indices: Array) -> Array:
     return table.at[_unsigned(indices)].get(mode="promise_in_bounds")
 
 
+def look_up(table: Array, wholes: Array) -> Array:
+    """`table[wholes]`, for small whole numbers held as float32. It is stored, so that what follows is vectorised."""
+    return materialize(gather(table, materialize(_low_bits(wholes) & (2**22 - 1))))
+
+
+def _low_bits(wholes: Array) -> Array:
+    """XLA's conversion to an integer would guard against overflow, with five more instructions."""
+    return lax.bitcast_convert_type(wholes + _LOW_BITS, jnp.int32)
+
+
 def _unsigned(index: Array) -> Array:
     """An unsigned index is clamped at one end only, which is faster. -1 then reads the last item."""
     return jnp.asarray(index).astype(jnp.uint32)
@@ -156,8 +166,7 @@ def elu(values: Array) -> Array:
     series = jnp.full_like(rest, _EXP2[0])
     for coefficient in _EXP2[1:]:
         series = series * rest + coefficient
-    # XLA's conversion to an integer would guard against overflow, with five more instructions.
-    scale = lax.bitcast_convert_type(whole + _LOW_BITS, jnp.int32) << 23
+    scale = _low_bits(whole) << 23
     exponential = lax.bitcast_convert_type(lax.bitcast_convert_type(series, jnp.int32) + scale, jnp.float32)
     return jnp.where(values > 0, values, exponential - 1)
 

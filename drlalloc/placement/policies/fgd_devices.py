@@ -4,6 +4,7 @@ A DC's fragmentation is the free device capacity that typical jobs could not use
 device where fragmentation falls most.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -15,11 +16,14 @@ import numpy as np
 from jax import Array, lax
 
 from drlalloc.placement.policies.base import ROUNDING, Configured, device_column, request_of
+from drlalloc.placement.sim.cluster_spec import cpu_column
 from drlalloc.placement.sim.observation import Observation
+from drlalloc.placement.sim.rescoring import PerDcPolicy, ShownDcs
 from drlalloc.placement.sim.scenario import Scenario
 from drlalloc.runtime.arrays import materialize
 
 _COVERED = 0.95  # the share of jobs that the typical ones make up
+_VECTOR = 8  # float32 values
 
 
 class TypicalJobs(NamedTuple):
@@ -27,16 +31,8 @@ class TypicalJobs(NamedTuple):
 
     cpu: Array  # [jobs]
     amount: Array  # [jobs] of the device resource
-    allowed: Array  # [jobs, dcs] 1 or 0
+    allowed: Array | None  # [jobs, dcs] 1 or 0, with constraints
     frequency: Array  # [jobs]
-
-
-def cpu_column(resources: tuple[str, ...], devices: str | None) -> int | None:
-    """The resource called cpu, else the first beside the devices."""
-    others = [at for at, name in enumerate(resources) if name != devices]
-    return next(
-        (at for at in others if "cpu" in resources[at] or "core" in resources[at]), next(iter(others), None)
-    )
 
 
 def typical_jobs(scenario: Scenario) -> tuple[np.ndarray, np.ndarray]:
@@ -57,32 +53,32 @@ def typical_jobs(scenario: Scenario) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class DeviceFgd(Configured):
+class DeviceFgd(Configured, PerDcPolicy):
     never_refuses = True
+    dcs_at_once = fewest_dcs = 1
 
     def constants(self, scenario: Scenario, info: Mapping[str, object]) -> TypicalJobs:
         cluster, mix, (rows, frequency) = scenario.cluster, scenario.mix, typical_jobs(scenario)
-        cpu, amount = cpu_column(cluster.resources, cluster.devices), mix.sizes[rows, scenario.filled]
-        allowed = np.ones((len(rows), cluster.dcs), bool)
+        wanted = np.flatnonzero(mix.sizes[rows, scenario.filled] > 0)
+        # Jobs that never come fill the last vector.
+        spare = 0, -len(wanted) % _VECTOR if len(wanted) else _VECTOR
+        rows, frequency = np.pad(rows[wanted], spare), np.pad(frequency[wanted], spare)
+        cpu, allowed = cpu_column(cluster.resources, cluster.devices), None
         if mix.accepts is not None:
             allowed = np.take(*cluster.allowed(mix.accepts[rows]), axis=0)
         cpus = np.zeros(len(rows)) if cpu is None else mix.sizes[rows, cpu]
-        arrays = (
-            cpus.astype(np.float32),
-            amount.astype(np.float32),
-            allowed.astype(np.float32),
-            (frequency * (amount > 0)).astype(np.float32),
-        )
-        return TypicalJobs(*map(jnp.asarray, arrays))
+        arrays = cpus, mix.sizes[rows, scenario.filled], allowed, frequency
+        return TypicalJobs(*jax.tree.map(lambda array: jnp.asarray(array.astype(np.float32)), arrays))
 
     def start(self, obs: Observation) -> Array:
         """A random order of the DCs for ties, too small to outweigh one point of score."""
         return 0.9 * jax.random.uniform(obs.key, obs.fits.shape, jnp.float32)
 
-    def score(self, params: TypicalJobs, memory: Array, obs: Observation) -> Array:
+    def score_shown(self, params: TypicalJobs, memory: Array, obs: Observation, shown: ShownDcs) -> Array:
+        typical = params._replace(allowed=None if params.allowed is None else shown.of(params.allowed))
         # The floor is the published rule's, and matters: it lets near-ties go to the fixed order.
-        points = jnp.floor(100 * jax.nn.sigmoid(fall_in_fragmentation(params, obs)) + 1e-4)
-        return (points - 50 + memory).T
+        points = jnp.floor(100 * jax.nn.sigmoid(fall_in_fragmentation(typical, obs)) + 1e-4)
+        return (points - 50 + shown.of(memory)).T
 
 
 def fall_in_fragmentation(typical: TypicalJobs, obs: Observation) -> Array:
@@ -91,19 +87,24 @@ def fall_in_fragmentation(typical: TypicalJobs, obs: Observation) -> Array:
     F is the free device capacity, less what the typical jobs could use of it on average.
     """
     assert obs.devices is not None
-    free, cpu = obs.devices.T, cpu_column(obs.resources, obs.device_resource)
+    free, cpu = materialize(obs.devices.T), cpu_column(obs.resources, obs.device_resource)
     amount = obs.demand[device_column(obs)]
     job = request_of(amount)
     cpu_before = jnp.zeros(len(obs.fits), jnp.float32) if cpu is None else obs.free[:, cpu] * (1 + ROUNDING)
     cpu_after = cpu_before if cpu is None else cpu_before - obs.demand[cpu]
 
+    # Many DCs are vectorised along the DCs, a typical job at a time. One is vectorised along the typical jobs.
+    at_once = math.gcd(len(typical.cpu), 4 * _VECTOR) if len(obs.fits) == 1 else 1
+    groups = jax.tree.map(lambda array: array.reshape(len(array) // at_once, at_once, -1), typical)
+
     def usable_lost(taken: Array) -> Array:
-        """`taken` is the free share of the device, or of each device, that the job might take."""
+        """`taken` [devices, 1, dcs] is the free share of each device that the job might take."""
         left = materialize(taken - job.share)
 
-        def add_job(total: Array, other: TypicalJobs) -> tuple[Array, None]:
+        def add_jobs(total: Array, other: TypicalJobs) -> tuple[Array, None]:
             share, count = request_of(other.amount)
-            least, weight = share - ROUNDING, other.frequency * other.allowed
+            least, count = materialize((share - ROUNDING, count))
+            weight = other.frequency if other.allowed is None else other.frequency * other.allowed
             # The devices that have room for the typical job's share, and the free capacity on them.
             devices = materialize(reduce(jnp.add, [(row >= least).astype(jnp.float32) for row in free]))
             usable = materialize(reduce(jnp.add, [jnp.where(row >= least, row, 0) for row in free]))
@@ -112,16 +113,20 @@ def fall_in_fragmentation(typical: TypicalJobs, obs: Observation) -> Array:
             used = jnp.where(left >= least, amount, gone * taken)
             weight = jnp.where(cpu_after >= other.cpu, weight, 0)
             after = jnp.where(devices - gone >= count, weight * (usable - used), 0)
-            return total + materialize(before) - after, None
+            before, after = materialize(before), materialize(after) if at_once > 1 else after
+            # A sum in another order would be rounded differently, which can change a score by a point.
+            for at in range(at_once):
+                total = total + before[at] - after[:, at]
+            return total, None
 
-        lost: Array = lax.scan(add_job, jnp.zeros_like(taken), typical)[0]
+        lost: Array = lax.scan(add_jobs, jnp.zeros_like(taken[:, 0]), groups)[0]
         return lost
 
     # Whole devices are taken empty, so then every choice of device is the same.
     lost: Array = lax.cond(
         (job.share > 0) & (job.share < 1),
-        lambda: usable_lost(free),
-        lambda: jnp.broadcast_to(usable_lost(jnp.ones_like(free[0])), free.shape),
+        lambda: usable_lost(free[:, None]),
+        lambda: jnp.broadcast_to(usable_lost(jnp.ones_like(free[:1, None])), free.shape),
     )
     fall: Array = amount - lost
     return fall

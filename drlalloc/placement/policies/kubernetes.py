@@ -32,8 +32,9 @@ from drlalloc.placement.policies.kubernetes_profile import (
 from drlalloc.placement.sim.cluster_spec import count_in_units
 from drlalloc.placement.sim.observation import Departure, Observation
 from drlalloc.placement.sim.policy import Policy
+from drlalloc.placement.sim.rescoring import PerDcPolicy, ShownDcs
 from drlalloc.placement.sim.scenario import Scenario
-from drlalloc.runtime.arrays import add_to_column
+from drlalloc.runtime.arrays import add_to_column, look_up, materialize
 
 _TOP = 100
 # What NodeResourcesFit counts for a pod that requests none: 100m and 200Mi, in cores and GiB.
@@ -68,6 +69,14 @@ class SchedulerParams(NamedTuple):
     profile: ProfileArrays
 
 
+class _Amounts(NamedTuple):
+    """A row of DCs for each resource. A branch that read the observation's arrays would interleave them."""
+
+    free: list[Array]
+    capacity: list[Array]
+    demand: Array  # [resources]
+
+
 class _Usage(NamedTuple):
     """Of one resource on each DC with a demand added, as whole numbers in float64."""
 
@@ -76,7 +85,7 @@ class _Usage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kubernetes(Configured):
+class Kubernetes(Configured, PerDcPolicy):
     version: str = DEFAULT_VERSION
     never_refuses: ClassVar[bool] = True
 
@@ -90,14 +99,19 @@ class Kubernetes(Configured):
         _note_assumptions(profile, scenario)
         return SchedulerParams(whole_units(scenario), profile_arrays(profile, scenario.cluster.resources))
 
-    def score(self, params: SchedulerParams, memory: Array | None, obs: Observation) -> Array:
+    def score_shown(
+        self, params: SchedulerParams, memory: Array | None, obs: Observation, shown: ShownDcs
+    ) -> Array:
         profile = params.profile
+        amounts = _Amounts(materialize(list(obs.free.T)), list(obs.capacity.T), obs.demand)
         scored = profile.native | (obs.demand > 0)
-        fit = _fit(params, profile.resource_weights * scored, memory, obs)
+        fit = _fit(
+            params, profile.resource_weights * scored, None if memory is None else shown.of(memory), amounts
+        )
         balanced = profile.balanced & scored
-        balance = _balance(params.units, balanced, obs.demand, obs)
+        balance = _balance(params.units, balanced, obs.demand, amounts)
         if self.version != DEFAULT_VERSION:
-            before = _balance(params.units, balanced, jnp.zeros_like(obs.demand), obs)
+            before = _balance(params.units, balanced, jnp.zeros_like(obs.demand), amounts)
             balance = _TOP // 2 + jnp.floor((_TOP // 2 + balance - before) / 2)
         return profile.fit_weight * fit + profile.balance_weight * balance
 
@@ -120,54 +134,55 @@ def _float64(array: Array) -> Array:
     return jnp.asarray(array).astype(jnp.float64)
 
 
-def _in_float64(is_needed: Array, compute: Callable[[], Array], obs: Observation) -> Array:
+def _in_float64(is_needed: Array, compute: Callable[[], Array], amounts: _Amounts) -> Array:
     """[dcs] float32, or zeros at no cost. The branch also keeps XLA from working the result out twice."""
 
     def wide() -> Array:
         with jax.enable_x64(True):
             return compute().astype(jnp.float32)
 
-    result: Array = lax.cond(is_needed, wide, lambda: jnp.zeros(len(obs.fits), jnp.float32))
+    result: Array = lax.cond(is_needed, wide, lambda: jnp.zeros(len(amounts.free[0]), jnp.float32))
     return result
 
 
-def _usage(units: WholeUnits, obs: Observation, at: int, added: Array, unset: Array | None = None) -> _Usage:
+def _usage(units: WholeUnits, amounts: _Amounts, at: int, added: Array, unset: Array | None = None) -> _Usage:
     scale, step, assumed = (_float64(array[at]) for array in units)
-    capacity = jnp.rint(_float64(obs.capacity[:, at]) * scale)
-    before = capacity - _float64(obs.free[:, at]) * scale
+    capacity = jnp.rint(_float64(amounts.capacity[at]) * scale)
+    before = capacity - _float64(amounts.free[at]) * scale
     before = jnp.where(before > capacity * _FLOAT32_NOISE, before, 0)
     requested = jnp.rint((before + _float64(added[at]) * scale) * (1 / step)) * step
     if unset is not None:
-        requested += assumed * _float64(unset[at] + (obs.demand[at] == 0))
+        requested += assumed * _float64(unset[at] + (amounts.demand[at] == 0))
     return _Usage(jnp.where(requested < capacity, requested, capacity), jnp.where(capacity > 0, capacity, 1))
 
 
-def _fit(params: SchedulerParams, resource_weights: Array, unset: Array | None, obs: Observation) -> Array:
+def _fit(params: SchedulerParams, resource_weights: Array, unset: Array | None, amounts: _Amounts) -> Array:
     profile = params.profile
 
     def percent(at: int) -> Array:
-        usage = _usage(params.units, obs, at, obs.demand, unset)
+        usage = _usage(params.units, amounts, at, amounts.demand, unset)
         exact = usage.requested * _TOP / usage.capacity
         return jnp.where(profile.rounds_up, jnp.ceil(exact), jnp.floor(exact))
 
-    total = weights = jnp.zeros(len(obs.fits), jnp.float32)
-    for at in range(len(obs.resources)):
-        whole = _in_float64(resource_weights[at] > 0, partial(percent, at), obs).astype(jnp.int32)
-        points = profile.points.at[whole].get(mode="clip", wrap_negative_indices=False)
-        points = lax.optimization_barrier(points)  # a look-up would stop the rest from being vectorised
-        weight = resource_weights[at] * ((obs.capacity[:, at] > 0) & ((points > 0) | ~profile.is_shaped))
+    total = weights = jnp.zeros(len(amounts.free[0]), jnp.float32)
+    for at in range(len(amounts.demand)):
+        whole = _in_float64(resource_weights[at] > 0, partial(percent, at), amounts)
+        points = look_up(profile.points, whole)
+        weight = resource_weights[at] * ((amounts.capacity[at] > 0) & ((points > 0) | ~profile.is_shaped))
         total, weights = total + weight * points, weights + weight
     # Small whole numbers: a quarter more crosses no floor, and forgives an accelerator's inexact division.
     return jnp.floor((total + weights * profile.is_shaped / 2 + 0.25) / jnp.where(weights > 0, weights, 1))
 
 
-def _balance(units: WholeUnits, balanced: Array, added: Array, obs: Observation) -> Array:
+def _balance(units: WholeUnits, balanced: Array, added: Array, amounts: _Amounts) -> Array:
     """100 times one minus the standard deviation of the shares in use with the demand `added`, floored."""
-    resources = range(len(obs.resources))
+    resources = range(len(amounts.demand))
 
     def score(of_many: bool) -> Array:
-        counted = [balanced[at] & (obs.capacity[:, at] > 0) for at in resources]
-        shares = [jnp.where(counted[at], jnp.divide(*_usage(units, obs, at, added)), 0) for at in resources]
+        counted = [balanced[at] & (amounts.capacity[at] > 0) for at in resources]
+        shares = [
+            jnp.where(counted[at], jnp.divide(*_usage(units, amounts, at, added)), 0) for at in resources
+        ]
         count, gap = sum(map(_float64, counted)), jnp.zeros_like(shares[0])
         for at in resources:
             gap = jnp.where(counted[at], shares[at] - gap, gap)
@@ -179,9 +194,9 @@ def _balance(units: WholeUnits, balanced: Array, added: Array, obs: Observation)
         return jnp.floor((1 - spread) * _TOP)
 
     # The scheduler skips this score for a job that asks for none of these resources.
-    asks, many = (balanced & (obs.demand > 0)).any(), balanced.sum() > 2
-    of_two = _in_float64(asks & ~many, partial(score, False), obs)
-    return of_two + _in_float64(asks & many, partial(score, True), obs) if len(resources) > 2 else of_two
+    asks, many = (balanced & (amounts.demand > 0)).any(), balanced.sum() > 2
+    of_two = _in_float64(asks & ~many, partial(score, False), amounts)
+    return of_two + _in_float64(asks & many, partial(score, True), amounts) if len(resources) > 2 else of_two
 
 
 def profile_arrays(profile: Profile, resources: tuple[str, ...]) -> ProfileArrays:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drlalloc.placement.sim.observation import Observation
+from drlalloc.placement.sim.rescoring import ShownDcs
 from drlalloc.runtime.arrays import greatest, least
 
 Weights = dict[str, Array]
@@ -19,7 +20,7 @@ def shape_weights(obs: Observation, **values: float) -> Weights:
     return {name: jnp.full(shape, values.get(name, 0), jnp.float32) for name, shape in shapes.items()}
 
 
-def shape_score(weights: Weights, obs: Observation, largest: Array) -> Array:
+def shape_score(weights: Weights, obs: Observation, largest: Array, shown: ShownDcs | None = None) -> Array:
     """`largest` [resources] is the largest DC's capacity."""
     assert obs.empty is not None
     free, left, asked, capacity = obs.free_share.T, obs.share_after.T, obs.demand_share.T, obs.capacity.T
@@ -29,9 +30,9 @@ def shape_score(weights: Weights, obs: Observation, largest: Array) -> Array:
         + weights["capacity"][at] / largest[at] * capacity[at]
         for at in range(len(free))
     ]
-    dcs = len(obs.fits)
+    dcs, numbers = shown or ShownDcs(len(obs.fits))
     terms += [
-        weights["index"] / dcs * jnp.arange(dcs, dtype=jnp.float32),
+        weights["index"] / dcs * (jnp.arange(dcs) if numbers is None else numbers).astype(jnp.float32),
         jnp.where(obs.empty, weights["empty"], 0),
         weights["imbalance"] * (_spread(left, capacity) - _spread(free, capacity)),
     ]

@@ -18,7 +18,7 @@ from drlalloc.placement.policies.fgd import scarcest_resource
 from drlalloc.placement.policies.shape import Weights, shape_score, shape_weights
 from drlalloc.placement.policies.trunk_reservation import is_reserved
 from drlalloc.placement.sim.observation import Observation
-from drlalloc.placement.sim.policy import Policy
+from drlalloc.placement.sim.rescoring import PerDcPolicy, ShownDcs
 from drlalloc.runtime.arrays import materialize
 
 _STEPS = 100  # of the table over a device's free share
@@ -41,7 +41,7 @@ class MixStatistics(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Waste(Policy):
+class Waste(PerDcPolicy):
     def init(self, key: Array, obs: Observation) -> Weights:
         return waste_weights(obs)
 
@@ -74,15 +74,15 @@ class Waste(Policy):
             largest, total, main, per_main, usual.T * (1 - ROUNDING), jnp.minimum(contested, 2), tables
         )
 
-    def score(self, params: Weights, memory: MixStatistics, obs: Observation) -> Array:
+    def refuses(self, params: Weights, memory: MixStatistics, obs: Observation) -> Array:
+        return is_reserved(obs.demand, obs.free.T, memory.total, params["large"], params["reserve"])
+
+    def score_shown(self, params: Weights, memory: MixStatistics, obs: Observation, shown: ShownDcs) -> Array:
         free = materialize(obs.free.T)
         rise = _waste(params, memory, free - obs.demand[:, None], obs) - _waste(params, memory, free, obs)
-        price = params["contested"] * (0.1 + obs.demand @ memory.main) * memory.contested
+        price = params["contested"] * (0.1 + obs.demand @ memory.main) * shown.of(memory.contested)
         # The offset keeps the relative rule for ties meaningful around zero.
-        score = 1 + shape_score(params, obs, memory.largest) - rise - price
-        score = jnp.where(
-            is_reserved(obs.demand, free, memory.total, params["large"], params["reserve"]), -jnp.inf, score
-        )
+        score = 1 + shape_score(params, obs, memory.largest, shown) - rise - price
         return score if obs.devices is None else (materialize(score) - _device_rise(params, memory, obs)).T
 
 

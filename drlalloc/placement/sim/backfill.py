@@ -14,40 +14,32 @@ from drlalloc.placement.sim.cluster_spec import ClusterSpec, FreeCapacity
 from drlalloc.placement.sim.episode import Episode
 from drlalloc.placement.sim.position import Position
 from drlalloc.placement.sim.rules import Choice
-from drlalloc.runtime.arrays import materialize, pick, put, run_if
+from drlalloc.runtime import linked_list
+from drlalloc.runtime.arrays import pick, put, run_if
+from drlalloc.runtime.linked_list import Links
 
 
 class ExpectedEnds(NamedTuple):
-    """Running jobs in a circular linked list, by start + limit. The last index, never a real job, closes it."""
-
-    time: Array  # [jobs, 2] as in `clock`
-    later: Array  # [jobs]
-    earlier: Array  # [jobs]
+    time: Array  # [jobs, 2] start + limit, as in `clock`
+    order: Links  # the running jobs by that time. The last index is never a real job.
 
 
 def none_expected(jobs: int) -> ExpectedEnds:
-    links = jnp.full(jobs, jobs - 1, jnp.int32)
-    return ExpectedEnds(jnp.broadcast_to(clock.never(), (jobs, 2)), links, links)
+    return ExpectedEnds(jnp.broadcast_to(clock.never(), (jobs, 2)), linked_list.empty(jobs))
 
 
 def expect(ends: ExpectedEnds, job: Array, time: Array) -> ExpectedEnds:
     times = put(ends.time, job, time)
     later = lax.while_loop(
         lambda other: clock.before(pick(times, other), time),
-        lambda other: pick(ends.later, other),
-        ends.later[-1],
+        lambda other: pick(ends.order.later, other),
+        ends.order.later[-1],
     )
-    earlier, later = materialize((pick(ends.earlier, later), later))
-    return ExpectedEnds(
-        times,
-        put(put(ends.later, earlier, job), job, later),
-        put(put(ends.earlier, later, job), job, earlier),
-    )
+    return ExpectedEnds(times, linked_list.insert_before(ends.order, job, later))
 
 
 def forget(ends: ExpectedEnds, job: Array) -> ExpectedEnds:
-    earlier, later = materialize((pick(ends.earlier, job), pick(ends.later, job)))
-    return ends._replace(later=put(ends.later, earlier, later), earlier=put(ends.earlier, later, earlier))
+    return ends._replace(order=linked_list.remove(ends.order, job))
 
 
 class Reservation(NamedTuple):
@@ -72,7 +64,7 @@ def reserve(
     def goes_on(carry: tuple[Reservation, Array]) -> Array:
         then, job = carry
         ends_by_then = ~clock.before(then.shadow, pick(ends.time, job))
-        return (job < len(ends.later) - 1) & (ends_by_then | ~_head_fits(cluster, episode, then))
+        return (job < len(ends.order.later) - 1) & (ends_by_then | ~_head_fits(cluster, episode, then))
 
     def end(carry: tuple[Reservation, Array]) -> tuple[Reservation, Array]:
         then, job = carry
@@ -84,10 +76,10 @@ def reserve(
             ),
             then._replace(shadow=clock.latest(now, pick(ends.time, job))),
         )
-        return then, pick(ends.later, job)
+        return then, pick(ends.order.later, job)
 
     start = Reservation(head, now, at.available, position.in_group_of(episode, at, head))
-    return lax.while_loop(goes_on, end, (start, ends.later[-1]))[0]
+    return lax.while_loop(goes_on, end, (start, ends.order.later[-1]))[0]
 
 
 def admit(

@@ -7,7 +7,8 @@ share, and the number of empty devices against its count.
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -114,6 +115,11 @@ class ClusterSpec:
     @property
     def dcs(self) -> int:
         return self.capacity.shape[1]
+
+    def with_dcs(self, columns: Callable[[Array], Array]) -> "ClusterSpec":
+        """The cluster that `columns` makes of each array whose last axis is the DCs."""
+        names = ("empty", "remainder", "share_of_unit", "capacity", "allowed", "sizes_allowed")
+        return replace(self, **{name: jax.tree.map(columns, getattr(self, name)) for name in names})
 
 
 def cpu_column(resources: tuple[str, ...], devices: str | None) -> int | None:

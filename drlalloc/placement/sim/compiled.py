@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 from jax.typing import ArrayLike
 
-from drlalloc.placement.sim import rules, stepping
+from drlalloc.placement.sim import rescoring, rules, stepping
 from drlalloc.placement.sim.batch_queue import BatchQueue
 from drlalloc.placement.sim.cluster_spec import ClusterSpec
 from drlalloc.placement.sim.episode import Episode
@@ -22,6 +22,7 @@ from drlalloc.placement.sim.policy import Params, Policy
 from drlalloc.placement.sim.position import Position, observe
 from drlalloc.placement.sim.queueing import Queue
 from drlalloc.placement.sim.ranking import with_order
+from drlalloc.placement.sim.rescoring import Rescoring, Scores
 from drlalloc.placement.sim.rules import Choice
 from drlalloc.placement.sim.stepping import Progress
 from drlalloc.runtime.arrays import first, materialize, pick
@@ -41,6 +42,7 @@ class _Run(NamedTuple):
     progress: Progress
     gave_nan: Array
     lost: Array | None  # the share of each of the episode's loss limits used so far
+    scores: Scores | None  # with `Rescoring`
 
 
 class CompiledPolicy:
@@ -116,22 +118,28 @@ class CompiledPolicy:
 
         return rules.choose_machines(cluster, kind, obs.fits, ask_if_needed)
 
-    def _turn(self, cluster: ClusterSpec, params: Params, episode: Episode, run: _Run) -> _Run:
-        progress, lost = run.progress, run.lost
+    def _turn(
+        self, policy: Policy, cluster: ClusterSpec, params: Params, episode: Episode, run: _Run
+    ) -> _Run:
+        progress, lost, scores = run.progress, run.lost, run.scores
         # A batch queue must search for its first job too. With the search first, it is compiled only once.
         if searches_first := isinstance(progress.timeline, BatchQueue):
-            progress = stepping.advance(cluster, episode, self.policy, progress)
+            progress = stepping.advance(cluster, episode, policy, progress)
         job = progress.position.job
-        choice, is_nan = self.choose(cluster, episode, params, progress.position)
+        if isinstance(policy, Rescoring) and scores is not None:
+            choice, scores = policy.choose(cluster, episode, params, progress.position, scores)
+            is_nan = jnp.bool_(False)
+        else:
+            choice, is_nan = self.choose(cluster, episode, params, progress.position)
         is_nan &= ~stepping.is_over(episode, progress)
         if episode.loss_limits is not None and lost is not None:
             per_job, per_time = (pick(table, pick(episode.kind, job)) for table in episode.loss_limits)
             lost += jnp.where(choice.first_dc < 0, per_job + per_time * pick(episode.duration, job), 0)
         obs = observe(cluster, episode, progress.position)
-        progress = stepping.decide(cluster, episode, self.policy, progress, obs, choice)
+        progress = stepping.decide(cluster, episode, policy, progress, obs, choice)
         if not searches_first:
-            progress = stepping.advance(cluster, episode, self.policy, progress)
-        return _Run(progress, run.gave_nan | is_nan, lost)
+            progress = stepping.advance(cluster, episode, policy, progress)
+        return _Run(progress, run.gave_nan | is_nan, lost, scores)
 
     def _play(self, cluster: ClusterSpec, params: Params, episode: Episode) -> Played:
         return self._play_in_step(cluster, params, episode, episode.last)
@@ -142,14 +150,20 @@ class CompiledPolicy:
         params, episode, limits = self.policy.prepare_params(params), self.shown(episode), episode.loss_limits
         if self.order is not None:
             episode = with_order(episode, self.order, order_params)
-        turn = partial(self._turn, cluster, params, episode)
+        policy, scores = rescoring.if_faster(self.policy, cluster, episode), None
+        turn, start = (
+            partial(self._turn, policy, cluster, params, episode),
+            stepping.at_start(cluster, episode, policy),
+        )
+        if isinstance(policy, Rescoring):
+            scores = policy.no_scores(cluster, episode, params, start.position)
 
         def goes_on(run: _Run) -> Array:
             going = ~stepping.is_over(episode, run.progress)
             return going if run.lost is None else going & (run.lost.max() <= 1)
 
         lost = None if limits is None else jnp.zeros_like(limits.per_job[0])
-        run = _Run(stepping.at_start(cluster, episode, self.policy), jnp.bool_(False), lost)
+        run = _Run(start, jnp.bool_(False), lost, scores)
         if episode.timetable is None and limits is None:
             run = lax.fori_loop(0, turns, lambda _, run: turn(run), run)
         else:

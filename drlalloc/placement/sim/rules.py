@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from drlalloc.placement.sim.cluster_spec import COUNT_ROW, SHARE_ROW, ClusterSpec, FreeCapacity
@@ -173,7 +174,11 @@ def choose(cluster: ClusterSpec, available: FreeCapacity, kind: Array, scores: A
     if scores.ndim == 1:
         return Choice(dc)
     at = jnp.maximum(dc, 0)
-    return Choice(dc, pick(scores, at) >= _lowest_tie(pick(by_dc, at)))
+    return Choice(dc, best_devices(pick(scores, at), pick(by_dc, at)))
+
+
+def best_devices(scores: Array, score_of_dc: Array) -> Array:
+    return scores >= _lowest_tie(score_of_dc)
 
 
 def choose_machines(
@@ -214,7 +219,8 @@ def devices_for(cluster: ClusterSpec, available: FreeCapacity, kind: Array, choi
         usable &= choice.devices | ~(usable & choice.devices).any()
     tightest = first(usable & (free == jnp.where(usable, free, cluster.device_units).min()))
     empty = free == cluster.device_units
-    empty_before = (empty & (index < index[:, None])).sum(axis=1, dtype=jnp.int32)
+    earlier = _as_bits(empty) & jax.vmap(_as_bits)(jnp.asarray(np.tri(len(free), k=-1, dtype=bool)))
+    empty_before = lax.population_count(earlier).sum(axis=1, dtype=jnp.int32)
     return _as_bits(
         jnp.where(need[SHARE_ROW] > 0, index == tightest, empty & (empty_before < need[COUNT_ROW]))
     )
