@@ -20,7 +20,7 @@ from drlalloc.placement.planning.catalogue import Fleet, as_fleet
 from drlalloc.placement.planning.problem import Problem
 from drlalloc.placement.planning.request import fleet_request
 from drlalloc.placement.planning.search import every_cheaper
-from drlalloc.placement.planning.trial_runner import PolicyProblem
+from drlalloc.placement.planning.trial_runner import KnownProblem, PolicyProblem
 from drlalloc.placement.planning.trials import first_failures
 from drlalloc.placement.policies.catalogue import PolicySpec
 from drlalloc.placement.settings import PlacementSettings
@@ -87,7 +87,8 @@ class _Truth:
     def __init__(self, problem: Problem, generator: Generator | Services, samples: int) -> None:
         fields = {name: getattr(problem, name) for name in Problem.__dataclass_fields__}
         fresh = replace(_Fresh(**fields, generator=generator), may_miss=0)
-        self._subject = PolicyProblem(f"fresh {generator}", fresh, PolicySpec(POLICY), None)
+        name = f"fresh {generator}"
+        self._subject = PolicyProblem(name, KnownProblem(name, fresh), PolicySpec(POLICY), None)
         self._failures = Counter(dict.fromkeys(range(samples), 0))
 
     def share_met(self, fleet: Fleet, give_up_under: float = 0) -> float:

@@ -14,13 +14,17 @@ from drlalloc.placement.planning.catalogue import Catalogue
 from drlalloc.placement.planning.floors import Floors, floors_of
 from drlalloc.placement.planning.problem import REPLAY
 from drlalloc.placement.planning.search import Search
-from drlalloc.placement.planning.trial_runner import PolicyProblem
+from drlalloc.placement.planning.trial_runner import KnownProblem, PolicyProblem
 from drlalloc.placement.policies.catalogue import PolicySpec
 from drlalloc.placement.sim.cluster import Cluster
 from drlalloc.placement.targets import missed
 from tests.planning.conftest import request_of, small_jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def subject_of(name, problem, spec):
+    return PolicyProblem(name, KnownProblem(name, problem), spec, None)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def test_it_finds_what_exhaustive_search_finds_and_no_floor_is_too_high(files, m
         **rules,
     )
     problem = request_of(**rules).problem
-    subject = PolicyProblem(f"exhaustive {seed}", problem, PolicySpec("best-fit"), None)
+    subject = subject_of(f"exhaustive {seed}", problem, PolicySpec("best-fit"))
     fleets = [fleet for fleet in itertools.product(range(7), range(5), range(5)) if any(fleet)]
     passing = [
         fleet for fleet in fleets if trials.first_failures(subject, [fleet], problem.search_runs) == [None]
@@ -136,9 +140,7 @@ def test_a_padded_fleet_places_as_evaluate_does_on_its_file(gpus, cli, policy, q
         1,
     )
     with drlalloc.messages.collect_notes():
-        trial = trials._simulator(
-            PolicyProblem(f"padded {policy}", problem, PolicySpec(policy), None)
-        ).padded(fleet)
+        trial = trials._simulator(subject_of(f"padded {policy}", problem, PolicySpec(policy))).padded(fleet)
         schedule = trial.play(-1)
     written = pd.read_csv("p.csv")
     assert trial.simulation.scenario.cluster.dcs == 16
@@ -160,14 +162,14 @@ def test_a_policy_that_counts_the_machines_is_not_padded(files):
         "    return -abs(jnp.arange(len(obs.fits)) - len(obs.fits) // 2)\n"
     )
     request = request_of(policies=["own.py:middle"], baseline="own.py:middle")
-    simulator = trials._simulator(PolicyProblem("middle", request.problem, request.policies[0].spec, None))
+    simulator = trials._simulator(subject_of("middle", request.problem, request.policies[0].spec))
     assert not simulator._ignores_padding
 
 
 def test_a_verdict_does_not_depend_on_the_order_of_runs_or_on_stopping_early(files):
     problem = request_of(resamples=8, targets={"blocking_weighted": 0.1, "blocking:class": 1}).problem
     subject, runs, counts = (
-        PolicyProblem("order", problem, PolicySpec("best-fit"), None),
+        subject_of("order", problem, PolicySpec("best-fit")),
         problem.search_runs,
         set(),
     )
@@ -189,7 +191,7 @@ def test_plans_from_bursty_samples_hold_on_fresh_ones(optimised):
 
 def test_a_run_that_has_lost_too_much_stops_there_with_the_same_placements(files):
     problem = request_of(targets={"blocking_weighted": 0.1, "blocking:class": 1}).problem
-    trial = trials._simulator(PolicyProblem("stop", problem, PolicySpec("best-fit"), None)).padded((1, 1, 0))
+    trial = trials._simulator(subject_of("stop", problem, PolicySpec("best-fit"))).padded((1, 1, 0))
     whole, stopped = (trial.play(REPLAY, may_stop).placed for may_stop in (False, True))
     played = np.flatnonzero(stopped >= 0)[-1] + 1
     assert played < len(whole) / 2 and (whole[played:] >= 0).any()

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -76,13 +76,25 @@ def _read_cache(path: Path) -> dict[str, object]:
 
 
 @dataclass(frozen=True)
+class KnownProblem:
+    """Every task brings a worker a new copy of the problem. The digest tells it that they are the same."""
+
+    digest: str
+    problem: Problem = field(compare=False)
+
+
+@dataclass(frozen=True)
 class PolicyProblem:
     """One policy in one problem."""
 
-    digest: str  # of the other fields
-    problem: Problem = field(compare=False)
+    digest: str  # of the problem, spec and weights
+    given: KnownProblem = field(compare=False)
     spec: PolicySpec = field(compare=False)
     trained: Trained | None = field(compare=False)
+
+    @property
+    def problem(self) -> Problem:
+        return self.given.problem
 
 
 class ClassService(TypedDict):
@@ -133,11 +145,15 @@ class TrialRunner:
         """For another problem, with the same policies, workers and cache."""
         return TrialRunner(problem, self.policies, self._workers, self._cache, self._progress)
 
+    @cached_property
+    def _known_problem(self) -> KnownProblem:
+        return KnownProblem(Digests().of(self.problem), self.problem)
+
     def _subject(self, policy: str) -> PolicyProblem:
         if policy not in self._subjects:
             digests, (spec, trained) = Digests(), self.policies[policy]
             digest = digests.of((self.problem, spec, trained and digests.of_fit(trained)))
-            self._subjects[policy] = PolicyProblem(digest, self.problem, spec, trained)
+            self._subjects[policy] = PolicyProblem(digest, self._known_problem, spec, trained)
         return self._subjects[policy]
 
     def results(self, trials: Sequence[TrialRequest]) -> list[Any]:

@@ -1,6 +1,5 @@
 """A worker's part in a plan: simulate one policy on some fleets. Results are plain JSON values."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -12,25 +11,23 @@ from drlalloc.placement.kubernetes.tuning import with_random_ties
 from drlalloc.placement.planning.catalogue import Fleet
 from drlalloc.placement.planning.floors import Sizing
 from drlalloc.placement.planning.problem import REPLAY, Problem
+from drlalloc.placement.planning.runs import Run, runs_of
+from drlalloc.placement.planning.service import service_by_class, total_service
 from drlalloc.placement.planning.trial_runner import ClassService, Measured, PolicyProblem
 from drlalloc.placement.policies.build import Runnable, build_policy, explaining_nan
 from drlalloc.placement.policies.user import plan_on
 from drlalloc.placement.sim.cluster import Cluster
 from drlalloc.placement.sim.cluster_spec import ClusterSpec, FreeCapacity, build_cluster_spec
 from drlalloc.placement.sim.compiled import CompiledPolicy
-from drlalloc.placement.sim.episode import LossLimits, padded_length
+from drlalloc.placement.sim.episode import LossLimits
 from drlalloc.placement.sim.metrics import Schedule, Values
 from drlalloc.placement.sim.objectives import WAITS
 from drlalloc.placement.sim.scenario import Scenario
 from drlalloc.placement.sim.simulation import Simulation
-from drlalloc.placement.sim.streams import Stream
 from drlalloc.placement.targets import METRICS, WORST_CLASS, missed
 from drlalloc.runtime.cores import THREADS, map_on_cores
 
-_JOBS_KEPT = 4_000_000  # in the streams that a worker remembers
-_CAUSES_SAMPLED = 3  # in each class and run
 _SMALLEST_PADDED = 16
-_ROUNDING = 1 - 1e-9
 _HARM_COVERED, _FEW_JOBS = (
     0.8,
     0.1,
@@ -44,13 +41,14 @@ def first_failures(subject: PolicyProblem, fleets: Sequence[Fleet], runs: Sequen
     simulator, problem, order, failures = _simulator(subject), subject.problem, list(runs), list[int | None]()
     with explaining_nan(subject.spec.name):
         for fleet in fleets:
-            misses: list[int] = []
+            misses, unplayed = list[int](), list(order)
             for run, values in simulator.padded(fleet).each(order, may_stop=True):
                 if missed(problem.targets, values):
                     misses.append(run)
-                if problem.fails(misses):
+                unplayed.remove(run)
+                if problem.fails(misses) or not problem.fails([*misses, *unplayed]):
                     break
-            else:
+            if not problem.fails(misses):
                 return [*failures, None]
             failures.append(misses[-1])
             order = sorted(dict.fromkeys([*misses, *order]), key=lambda run: run != REPLAY)
@@ -105,32 +103,21 @@ def worst_served(subject: PolicyProblem, fleet: Fleet, runs: Sequence[int]) -> l
 
 def measure(subject: PolicyProblem, fleet: Fleet, runs: Sequence[int]) -> Measured:
     """Every metric and each class's service, on the fleet as `evaluate` builds it, with no padding."""
-    trial, names = _simulator(subject).exact(fleet), subject.problem.classes.names
+    trial = _simulator(subject).exact(fleet)
+    classes = trial.simulator.problem.classes
 
     def one(run: int) -> tuple[Values, list[ClassService]]:
         schedule = trial.play(run)
-        return trial.values(schedule), trial.by_class(schedule)
+        return trial.values(run, schedule), service_by_class(trial.simulation, classes, schedule)
 
     with explaining_nan(subject.spec.name):
         # The first run compiles, so it goes alone.
         values, by_class = zip(one(runs[0]), *map_on_cores(one, runs[1:]), strict=True)
     totals = {
-        name: _total(services) for name, services in zip(names, zip(*by_class, strict=True), strict=True)
+        name: total_service(services)
+        for name, services in zip(classes.names, zip(*by_class, strict=True), strict=True)
     }
     return {"values": list(values), "classes": totals}
-
-
-def _total(services: Sequence[ClassService]) -> ClassService:
-    causes: Counter[str] = Counter()
-    for service in services:
-        causes.update(service["causes"])
-    return {
-        "jobs": sum(each["jobs"] for each in services),
-        "lost": sum(each["lost"] for each in services),
-        "waited": sum(each["waited"] for each in services),
-        "wait": sum(each["wait"] for each in services),
-        "causes": dict(causes),
-    }
 
 
 @dataclass(frozen=True)
@@ -147,26 +134,24 @@ class _Trial:
 
     def play(self, run: int, may_stop: bool = False) -> Schedule:
         """With `may_stop`, a run ends once it has lost more than a target allows, and the rest counts as lost."""
-        simulation, stream = self.simulation, self.simulator.stream(run)
-        length = padded_length(max(len(stream), self.simulator.problem.scenario.usual_longest))
-        prepared = simulation.prepare(
-            stream, simulation.key(max(run, 0)), length, self.policy.compiled.order is not None
+        simulation, drawn = self.simulation, self.simulator.run(run)
+        prepared = drawn.prepared(simulation, ranked=self.policy.compiled.order is not None)
+        return simulation.run_prepared(
+            *self.policy, drawn.stream, prepared, self._loss_limits(drawn, may_stop)
         )
-        return simulation.run_prepared(*self.policy, stream, prepared, self._loss_limits(stream, may_stop))
 
-    def _loss_limits(self, stream: Stream, may_stop: bool) -> LossLimits | None:
+    def _loss_limits(self, run: Run, may_stop: bool) -> LossLimits | None:
         """Limits that are never reached, where the run must not stop, share the compiled code."""
-        problem = self.simulator.problem
+        problem, stream = self.simulator.problem, run.stream
         members, targets = problem.classes.members, problem.targets
         if problem.scenario.queue or stream.warmup or len(members) > _MOST_LIMITS:
             return None
         per_job, per_time = np.zeros((2, len(self.weights) + 1, len(members) + 2), np.float32)
         if may_stop:
-            jobs = np.bincount(stream.kind, minlength=len(self.weights))
-            work = self.weights @ np.bincount(stream.kind, stream.duration, len(jobs)) * float(stream.tick)
+            work = self.weights @ run.ticks * float(stream.tick)
             # Where no job may be lost, the first uses up twice the limit.
             per_job[:-1, 2:] = members.T / np.maximum(
-                _SLACK * targets["blocking:class"] * (members @ jobs), 0.5
+                _SLACK * targets["blocking:class"] * run.jobs_by_class, 0.5
             )
             per_job[:-1, 1] = 1 / max(_SLACK * targets.get("blocking", 1) * len(stream), 0.5)
             per_time[:-1, 0] = self.weights / (
@@ -178,62 +163,39 @@ class _Trial:
         """Each run's metrics, simulated only when asked for: the first alone, then a run for each core."""
         step, targets = THREADS.get(), self.simulator.problem.targets
         for some in (runs[:1], *(runs[at : at + step] for at in range(1, len(runs), step))):
-            values = map_on_cores(lambda run: self.values(self.play(run, may_stop), targets), some)
+            values = map_on_cores(lambda run: self.values(run, self.play(run, may_stop), targets), some)
             yield from zip(some, values, strict=True)
 
-    def values(self, schedule: Schedule, wanted: Collection[str] = METRICS) -> Values:
+    def values(self, run: int, schedule: Schedule, wanted: Collection[str] = METRICS) -> Values:
         """At least the `wanted` metrics, of those that apply."""
         problem, stream = self.simulator.problem, schedule.stream
-        members, counted = problem.classes.members, slice(stream.warmup, None)
-        kind, duration, is_lost = stream.kind[counted], stream.duration[counted], schedule.placed[counted] < 0
-        jobs, lost, held, lost_time = (
-            np.bincount(kind, each, len(self.weights))
-            for each in (None, is_lost, duration, duration * is_lost)
+        members, drawn = problem.classes.members, self.simulator.run(run)
+        lost_jobs = stream.warmup + np.flatnonzero(schedule.placed[stream.warmup :] < 0)
+        lost, lost_ticks = (
+            np.bincount(stream.kind[lost_jobs], each, len(self.weights))
+            for each in (None, stream.duration[lost_jobs])
         )
         values = {
-            "blocking": float(is_lost.mean()),
-            "blocking_weighted": float(self.weights @ lost_time / (self.weights @ held or np.nan)),
-            "blocking" + WORST_CLASS: float((members @ lost / np.maximum(members @ jobs, 1)).max()),
+            "blocking": len(lost_jobs) / (len(stream) - stream.warmup),
+            "blocking_weighted": float(self.weights @ lost_ticks / (self.weights @ drawn.ticks or np.nan)),
+            "blocking" + WORST_CLASS: float((members @ lost / np.maximum(drawn.jobs_by_class, 1)).max()),
         }
         if problem.scenario.queue:
             meter = self.simulation.meter
             values |= meter.overall_waits(schedule)
             if any(name + WORST_CLASS in wanted for name in WAITS):
-                each = [meter.overall_waits(schedule, own) for own in members[members @ jobs > 0]]
+                each = [meter.overall_waits(schedule, own) for own in members[drawn.jobs_by_class > 0]]
                 values |= {name + WORST_CLASS: max(one[name] for one in each) for name in WAITS}
         return values
 
-    def by_class(self, schedule: Schedule) -> list[ClassService]:
-        scenario, stream, lost = self.simulation.scenario, schedule.stream, schedule.placed < 0
-        waits = self.simulation.meter.wait_ticks(schedule) if scenario.queue else np.zeros(len(stream))
-        services: list[ClassService] = []
-        for members in self.simulator.problem.classes.members:
-            own = members[stream.kind] & (np.arange(len(stream)) >= stream.warmup)
-            held_up = np.flatnonzero(own & (lost | (waits > 0)))
-            causes: dict[str, float] = {}
-            for part in filter(len, np.array_split(held_up, _CAUSES_SAMPLED)):
-                cause = _cause_of(scenario, schedule, int(part[len(part) // 2]), waits)
-                causes[cause] = causes.get(cause, 0) + len(part)
-            services.append(
-                {
-                    "jobs": int(own.sum()),
-                    "lost": int(lost[own].sum()),
-                    "waited": int((waits[own] > 0).sum()),
-                    "wait": float(waits[own].sum(dtype=float) * float(stream.tick)),
-                    "causes": causes,
-                }
-            )
-        return services
-
 
 class _Simulator:
-    """Runs one policy on any fleet. A worker keeps it between tasks, with its streams and compiled code."""
+    """Runs one policy on any fleet. A worker keeps it between tasks, with its compiled code."""
 
     def __init__(self, subject: PolicyProblem) -> None:
-        self._subject, self.problem = subject, subject.problem
+        self._subject, (self.problem, self.run) = subject, runs_of(subject.given)
         scenario = self.problem.scenario
         self._cluster_spec = build_cluster_spec(scenario.cluster, scenario.source, scenario.mix)
-        self.stream = lru_cache(max(2, int(_JOBS_KEPT / scenario.jobs_a_run)))(self.problem.stream)
         self._users_code: dict[int, Runnable] = {}
 
     def exact(self, fleet: Fleet) -> _Trial:
@@ -321,38 +283,3 @@ def _padded_simulation(problem: Problem, of_kinds: ClusterSpec, fleet: Fleet, si
     cluster = problem.catalogue.kinds.take(rows)
     cluster = replace(cluster, capacity=cluster.capacity * is_real[:, None])
     return Simulation(_on(problem, cluster), cluster_spec)
-
-
-def _cause_of(scenario: Scenario, schedule: Schedule, job: int, waits: np.ndarray) -> str:
-    """What a job lacked when it did not start on arrival. `waits` is every job's wait, in ticks."""
-    cluster, source, stream = scenario.cluster, scenario.source, schedule.stream
-    kind, now = stream.kind[job], stream.arrival[job]
-    size = source.sizes[kind]
-    suitable = (cluster.capacity >= size).all(axis=1)
-    if source.accepts is not None:
-        suitable &= cluster.allowed(source.accepts[[kind]])[0][0]
-    span = 1 if source.span is None else int(source.span[kind])
-    if suitable.sum() < span:
-        return "any machine that could hold it" if span == 1 else "as many machines as it spans"
-    if scenario.queue == "fifo" and (stream.arrival[:job] + waits[:job] > now).any():
-        return "its turn in the queue"
-
-    rows = schedule.rows
-    running = (rows.job != job) & (rows.start <= now) & (rows.end > now)
-    running &= (rows.job < job) | bool(scenario.queue)  # without a queue, jobs of one instant go in order
-    free = cluster.capacity.copy()
-    np.subtract.at(free, rows.machine[running], source.sizes[stream.kind[rows.job[running]]])
-    lacking = (size * _ROUNDING - free[suitable]) / np.where(size > 0, size, np.inf)
-    nearest = lacking[np.argsort(lacking.max(axis=1), kind="stable")[span - 1]]
-    if nearest.max() > 0:
-        scarce = int(nearest.argmax())
-        is_scattered = free[suitable, scarce].sum() >= span * size[scarce] * _ROUNDING
-        where = "on one machine" if span == 1 else "on enough machines"
-        return f"{cluster.resources[scarce]} {where}" if is_scattered else cluster.resources[scarce]
-    if source.spread_group is not None and source.spread_group[stream.job[job]] >= 0:
-        return "a machine with room for one more of its group"
-    if scenario.queue == "backfill":
-        return "its turn in the queue"
-    if cluster.devices and size[cluster.resources.index(cluster.devices)]:
-        return f"{cluster.devices} on one device, or a machine that the policy would use"
-    return "a machine that the policy would use"
