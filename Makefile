@@ -12,7 +12,7 @@ REFERENCE_TESTS := $(addprefix tests/,placement/test_simulator.py placement/test
 	batch/test_tvw.py deadline/test_simulator.py edge/test_scheduling.py energy/test_policies.py \
 	frame/test_fusion.py frame/test_cores.py)
 
-.PHONY: install reproduce reproduce-all test test-fast install-newest test-newest test-kubernetes lint bench bench-planning publish
+.PHONY: install reproduce reproduce-all test test-fast install-newest test-newest test-kubernetes lint bench bench-gpu bench-planning publish
 
 install: $(READY)
 
@@ -62,6 +62,10 @@ lint: $(READY)
 bench: $(READY)
 	-.ci/install-newest $(NEWEST)
 	$(VENV)/bin/python -m benchmarks
+
+# The GPU beside the same machine's CPU. It needs JAX for that GPU; see docs/performance.md.
+bench-gpu: $(READY)
+	$(VENV)/bin/python -m benchmarks gpu
 
 # Plans from synthetic samples, judged on fresh ones; see docs/planning.md.
 bench-planning: $(READY)

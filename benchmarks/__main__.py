@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME]...`. The long study `planning` runs only when it is named."""
+"""`python -m benchmarks [NAME]...`. The long study `planning`, and `gpu`, run only when they are named."""
 
 import importlib
 import sys

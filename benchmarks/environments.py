@@ -1,5 +1,8 @@
 """First fit through the JAX environment beside SimPy, and Gymnasium's vector environment beside a single one."""
 
+from collections.abc import Callable
+from typing import Any
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -15,8 +18,8 @@ _COPIES, _STEPS = 256, 1000
 _EPISODES, _LONG = 32, 12_000
 
 
-def run() -> None:
-    env = drlalloc.make_env(load=100, reward="accepted", jobs=_LONG)
+def first_fit_in(env: Any, steps: int) -> Callable[[Array], Array]:
+    """From a key for each episode to their rewards."""
 
     def step(
         carry: tuple[State, drlalloc.Observation], unused: None
@@ -25,7 +28,12 @@ def run() -> None:
         state, obs, reward, _, _ = env.step(state, jnp.where(obs.fits.any(), obs.fits.argmax(), -1))
         return (state, obs), reward
 
-    play = jax.jit(jax.vmap(lambda key: jax.lax.scan(step, env.reset(key), length=_LONG)[1]))
+    return jax.jit(jax.vmap(lambda key: jax.lax.scan(step, env.reset(key), length=steps)[1]))
+
+
+def run() -> None:
+    env = drlalloc.make_env(load=100, reward="accepted", jobs=_LONG)
+    play = first_fit_in(env, _LONG)
     keys, (case,) = jax.random.split(jax.random.key(0), _EPISODES), simpy_cases([scenario_of(load=100)])
     blocking = 1 - float(play(keys)[:, 2000:].mean())
     times = medians(

@@ -52,6 +52,19 @@ def optimised(monkeypatch):
         yield lambda function, *args, **keywords: process.submit(function, *args, **keywords).result()
 
 
+@pytest.fixture
+def gpu(monkeypatch):
+    """JAX says that it has a GPU, and its CPU stands in. Whatever `--platform gpu` sets is put back."""
+    import jax
+
+    jax.devices()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for name in ("JAX_PLATFORMS", "JAX_DEFAULT_DEVICE"):
+        monkeypatch.setenv(name, "cpu")
+    yield
+    jax.config.update("jax_default_device", None)
+
+
 @pytest.fixture(scope="session")
 def google_traces():
     from drlalloc.traces import google

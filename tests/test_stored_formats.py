@@ -61,7 +61,7 @@ def test_a_format_2_folder_needs_no_work_again(toy, monkeypatch, name):
     tables = list(Path(name).glob("*.csv"))
     for path in tables:
         path.unlink()
-    for task in ("run_cell", "train_slice"):
+    for task in ("run_together", "train_slice"):
         monkeypatch.setattr(runner, task, lambda *_: pytest.fail("stored work was not recognised"))
     toy(*shlex.split(json.loads(Path(name, "manifest.json").read_text())["command"])[1:])
     for path in tables:

@@ -26,6 +26,7 @@ def prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Expe
     from drlalloc.experiment.definition import load_experiment
     from drlalloc.experiment.study import Context
     from drlalloc.experiment.workers import Compute
+    from drlalloc.runtime.batching import note_one_by_one
     from drlalloc.runtime.cores import use_platform
     from drlalloc.traces.fetch import traces_folder
 
@@ -35,12 +36,16 @@ def prepare(command: str, name: str | None, flags: dict[str, Any]) -> tuple[Expe
         raise InputError("Give --workers or --scheduler, not both.")
     if platform and not scheduler:
         use_platform(platform)
-    # Each process would hold some of the GPU's memory, so one is the default there.
-    compute = Compute(workers, scheduler, platform, in_process=platform == "gpu" and not workers)
     context = Context(command, traces_folder(given.pop("traces", None)), given.pop("quick", False))
     parts, assignments = given.pop("parts", ()), given.pop("assignments", ())
     layers = [command, "quick"] if context.quick else [command]
-    return load_experiment(name, layers, given, parts, assignments), context, compute
+    experiment = load_experiment(name, layers, given, parts, assignments)
+    if platform == "gpu" and (command == "plan" or not experiment.study.has_batches):
+        subject = "a plan" if command == "plan" else f"the study {experiment.study.name}"
+        note_one_by_one(f"{subject} has no code for a GPU")
+        platform = None
+    # Each process would hold some of the GPU's memory, so one is the default there.
+    return experiment, context, Compute(workers, scheduler, platform, platform == "gpu" and not workers)
 
 
 def command_line() -> str:

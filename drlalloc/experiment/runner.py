@@ -1,8 +1,8 @@
 """Run fits, then cells, on any executor, storing each result as it arrives."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from itertools import groupby, islice
@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from drlalloc.experiment.identity import Digests, Identity
 from drlalloc.experiment.store import Block, Store, StoredCell
-from drlalloc.experiment.study import Cell, Fit, Trained
+from drlalloc.experiment.study import Batch, Cell, CellCall, Fit, Task, Trained
 from drlalloc.experiment.work import PlannedCell
-from drlalloc.experiment.workers import Tables, Workers, run_cell, run_task, run_together, train_slice
+from drlalloc.experiment.workers import Tables, Workers, run_task, run_together, train_slice
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.messages import InputError, note
 
@@ -88,22 +88,24 @@ def finish_cells(
         if (planned.cell.runs or 0) > (other.cell.runs or 0):
             longest[planned.identity.digest] = planned
     finished: dict[Identity, StoredCell] = {}
-    tasks: dict[str, Callable[[], Tables]] = {}
+    calls: dict[str, tuple[Task, CellCall]] = {}
     for name, planned in longest.items():
         cell = planned.cell
         stored = finished[planned.identity] = store.cell(planned.identity) or StoredCell.of(planned)
         runs = None if cell.runs is None else range(stored.runs, cell.runs)
         if runs or not stored.blocks:
             fits = {role: trained(fit) if isinstance(fit, Fit) else fit for role, fit in cell.fits.items()}
-            tasks[name] = partial(run_cell, cell.function, cell.args, fits, runs)
+            calls[name] = cell.function, CellCall(cell.args, fits, runs)
+
+    batches = {name: batch for name in calls if workers.batched and (batch := longest[name].cell.batch)}
+    shares = {name: longest[name].cell.shares for name in calls if name not in batches}
 
     def together(group: tuple[str, ...]) -> tuple[tuple[str, ...], Callable[[], Any]]:
-        return group, partial(run_together, [tasks[name] for name in group])
+        prepare = batches[group[0]].prepare if group[0] in batches else None
+        return group, partial(run_together, [calls[name] for name in group], prepare)
 
-    queue = deque(
-        map(together, _groups({name: longest[name].cell.shares for name in tasks}, workers.in_flight))
-    )
-    with _progress("evaluating", len(tasks), "cell") as progress:
+    queue = deque(map(together, [*_batches(batches), *_groups(shares, workers.in_flight)]))
+    with _progress("evaluating", len(calls), "cell") as progress:
         for group, (results, versions) in drain(queue, workers):
             for name, tables in zip(group, results, strict=False):
                 planned = longest[name]
@@ -124,6 +126,18 @@ def _groups(shares: Mapping[str, object], in_flight: int) -> Iterator[tuple[str,
         while group := tuple(islice(alike, min(_TOGETHER, math.ceil(2 * left / in_flight)))):
             left -= len(group)
             yield group
+
+
+def _batches(batches: Mapping[str, Batch]) -> Iterator[tuple[str, ...]]:
+    filling: defaultdict[Hashable, list[str]] = defaultdict(list)
+    taken: defaultdict[Hashable, float] = defaultdict(float)
+    for name, (_, key, share) in batches.items():
+        if filling[key] and taken[key] + share > 1:
+            yield tuple(filling.pop(key))
+            del taken[key]
+        filling[key].append(name)
+        taken[key] += share
+    yield from map(tuple, filling.values())
 
 
 def drain(queue: deque[tuple[Name, Callable[[], Any]]], workers: Workers) -> Iterator[tuple[Name, Any]]:

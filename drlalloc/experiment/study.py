@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from drlalloc.experiment.settings import Settings
 from drlalloc.messages import InputError, suggestion
@@ -87,6 +87,22 @@ class Trained:
     made_with: tuple[VersionSpan, ...] = field(default=(), compare=False, repr=False)
 
 
+class CellCall(NamedTuple):
+    """What a cell's function is called with."""
+
+    args: Any
+    fits: Mapping[str, Trained]
+    runs: range | None
+
+
+class Batch(NamedTuple):
+    """On a GPU, cells with equal keys run together, after `prepare` has been given a `CellCall` for each."""
+
+    prepare: Task
+    key: Hashable
+    share: float  # of the largest batch, that this cell takes
+
+
 @dataclass(frozen=True)
 class Cell:
     """`function(args, **fits)` returns tables by name, with each fit passed as a `Trained`.
@@ -107,6 +123,7 @@ class Cell:
     fits: Mapping[str, Fit | Trained] = field(default_factory=dict)
     runs: int | None = None
     shares: object = None
+    batch: Batch | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +141,7 @@ class Study(ABC, Generic[SettingsT]):
     policies: ClassVar[Mapping[str, str]]  # name: one line
     workloads: ClassVar[Mapping[str, str]]
     orders: ClassVar[Mapping[str, str]] = {}  # of a queue
+    has_batches: ClassVar[bool] = False  # whether it can run on a GPU
     settings: type[SettingsT]
     format1: ClassVar[Mapping[str, object]] = {}  # see `drlalloc.experiment.format1.Format1`
 

@@ -11,17 +11,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from drlalloc.experiment.study import Fit, Task, Trained
+from drlalloc.experiment.study import CellCall, Fit, Task, Trained
 from drlalloc.learn.checkpoint import Checkpoint
 from drlalloc.messages import InputError, collect_notes
+from drlalloc.runtime.batching import is_batched
 from drlalloc.runtime.cores import (
     THREADS,
     available_cores,
@@ -52,6 +53,7 @@ class Workers:
     executor: Executor
     task_limit: Callable[[], int]  # asked afresh, since a cluster can grow
     threads: int = 1  # cores for each task
+    batched: bool = False  # whether to send cells in batches
 
     @property
     def in_flight(self) -> int:
@@ -69,14 +71,15 @@ class _InProcess(Executor):
 @contextmanager
 def open_workers(compute: Compute, tasks: int) -> Iterator[Workers]:
     cores = compute.workers or available_cores()
+    opened: AbstractContextManager[Workers]
     if compute.scheduler:
-        with _dask(compute.scheduler, compute.platform) as workers:
-            yield workers
+        opened = _dask(compute.scheduler, compute.platform)
     elif compute.in_process or min(cores, tasks) <= 1:
-        yield Workers(_InProcess(), lambda: 1, cores)
+        opened = nullcontext(Workers(_InProcess(), lambda: 1, cores))
     else:
-        with _processes(min(cores, tasks), max(1, cores // tasks)) as workers:
-            yield workers
+        opened = _processes(min(cores, tasks), max(1, cores // tasks))
+    with opened as workers:
+        yield replace(workers, batched=is_batched(compute.platform or "cpu"))
 
 
 @contextmanager
@@ -170,15 +173,20 @@ def run_task(task: Callable[[], Result], threads: int = 1) -> tuple[Result, list
         return task(), notes
 
 
-def run_together(tasks: Sequence[Callable[[], Tables]]) -> tuple[list[Tables], Mapping[str, str]]:
+def run_together(
+    cells: Sequence[tuple[Task, CellCall]], prepare: Task | None = None
+) -> tuple[list[Tables], Mapping[str, str]]:
     """Run cells that share work. Gives their tables, and this worker's package versions.
 
     An error after the first task only ends the list, so that what was finished is kept.
     """
-    with sharing() if len(tasks) > 1 else nullcontext():
-        results = [tasks[0]()]
+    with sharing() if len(cells) > 1 else nullcontext():
+        if prepare and len(cells) > 1:
+            prepare([call for _, call in cells])
+        tables = (run_cell(function, *call) for function, call in cells)
+        results = [next(tables)]
         with suppress(Exception):
-            results.extend(task() for task in tasks[1:])
+            results.extend(tables)
     return results, package_versions()
 
 

@@ -225,6 +225,8 @@ def _check_devices(name: str, source: Source, cluster: Cluster) -> None:
 
 
 EVALUATE = Task("placement.evaluate", f"{__package__}.evaluation:evaluate_cell")
+PLAY_AHEAD = Task("placement.play_ahead", f"{__package__}.batched_cells:play_ahead")
+JOBS_A_BATCH = 2**24  # about 2 GB of memory
 TIMING = Task("placement.timing", f"{__package__}.paper.timing:timing_cell")
 BOUND = Task("placement.bound", f"{__package__}.paper.bound:bound_cell")
 

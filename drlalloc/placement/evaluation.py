@@ -7,16 +7,18 @@ import pandas as pd
 
 from drlalloc.experiment.study import Trained
 from drlalloc.messages import note
+from drlalloc.placement.batched_cells import batched_schedules
 from drlalloc.placement.cases import Evaluation
-from drlalloc.placement.policies.build import build_policy, explaining_nan
+from drlalloc.placement.policies.build import Runnable, build_policy, explaining_nan
+from drlalloc.placement.sim.batched_loop import CannotBatchError
 from drlalloc.placement.sim.metrics import Schedule
 from drlalloc.placement.sim.objectives import measures_waiting
 from drlalloc.placement.sim.scenario import Scenario
-from drlalloc.placement.sim.simulation import Simulation
+from drlalloc.placement.sim.simulation import Simulation, simulation_of
 from drlalloc.placement.user_workloads import exact_run
 from drlalloc.report.results import runs_table
+from drlalloc.runtime.batching import is_batched, note_one_by_one
 from drlalloc.runtime.cores import map_on_cores
-from drlalloc.runtime.sharing import shareable
 
 _LOAD_TOLERANCE = 0.05
 _CURVE_POINTS = 50
@@ -35,35 +37,14 @@ class _Measured:
 def evaluate_cell(
     args: Evaluation, trained: Trained | None = None, order: Trained | None = None, runs: range | None = None
 ) -> dict[str, pd.DataFrame]:
-    scenario, simulation, runs = args.scenario, _simulation(args.scenario), runs or range(args.runs or 1)
+    scenario, simulation, runs = args.scenario, simulation_of(args.scenario), runs or range(args.runs or 1)
     spec = args.policy.with_order_weights(order)
-    compiled, params = build_policy(spec, simulation, trained)
-
-    def play_generated(run: int) -> _Measured:
-        own, stream = exact_run(scenario, run)
-        exact = simulation if own is scenario else Simulation(own)
-        return _measure(replace(args, scenario=own), exact, exact.run(compiled, params, stream, run), run)
-
-    def play(some: range) -> list[_Measured]:
-        if scenario.source.generator:
-            return list(map(play_generated, some))
-        streams = [scenario.stream(run) for run in some]
-        if len(some) > 1:
-            schedules = simulation.run_together(compiled, params, streams, some)
-        else:
-            schedules = [simulation.run(compiled, params, streams[0], some[0])]
-        return [
-            _measure(args, simulation, schedule, run) for schedule, run in zip(schedules, some, strict=True)
-        ]
-
-    step = simulation.runs_at_once()
-    first, *others = (runs[at : at + step] for at in range(0, len(runs), step))
+    policy = build_policy(spec, simulation, trained)
     with explaining_nan(args.policy.name):
-        # The first run compiles, so it goes alone.
-        measured = [one for batch in [play(first), *map_on_cores(play, others)] for one in batch]
+        measured = _play(args, simulation, policy, runs)
     _check_load(scenario, measured)
     if scenario.resampled and runs.start == 0 and len(runs) >= _FEWEST_TO_CHECK:
-        replay = simulation.run(compiled, params, replace(scenario, resampled=False).stream(0))
+        replay = simulation.run(*policy, replace(scenario, resampled=False).stream(0))
         _check_resamples(args.policy.name, simulation.meter.all(replay), measured)
     has_no_waits = _keeps_growing(args, measured)
     values = [
@@ -79,9 +60,26 @@ def evaluate_cell(
     return tables | {"runs": runs_table(values)}
 
 
-@shareable
-def _simulation(scenario: Scenario) -> Simulation:
-    return Simulation(scenario)
+def _play(args: Evaluation, simulation: Simulation, policy: Runnable, runs: range) -> list[_Measured]:
+    if is_batched():
+        try:
+            schedules = batched_schedules(args, simulation, policy, runs)
+            return [_measure(args, simulation, *each) for each in zip(schedules, runs, strict=True)]
+        except CannotBatchError as reason:
+            note_one_by_one(str(reason))
+
+    def play(run: int) -> _Measured:
+        scenario = args.scenario
+        own, stream = (
+            exact_run(scenario, run) if scenario.source.generator else (scenario, scenario.stream(run))
+        )
+        if own is scenario:
+            return _measure(args, simulation, simulation.run(*policy, stream, run), run)
+        exact = Simulation(own)
+        return _measure(replace(args, scenario=own), exact, exact.run(*policy, stream, run), run)
+
+    # The first run compiles, so it goes alone.
+    return [play(runs[0]), *map_on_cores(play, runs[1:])]
 
 
 def _measure(args: Evaluation, simulation: Simulation, schedule: Schedule, run: int) -> _Measured:

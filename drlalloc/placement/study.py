@@ -8,11 +8,20 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from drlalloc.experiment.resolver import UNTRAINED
-from drlalloc.experiment.study import Cell, Context, Fit, Plan, Study, Trained
+from drlalloc.experiment.study import Batch, Cell, Context, Fit, Plan, Study, Trained
 from drlalloc.messages import InputError
 from drlalloc.placement.algorithms import ALGORITHMS
 from drlalloc.placement.candidates import Candidate, resolve_policies, with_labels_of_policies
-from drlalloc.placement.cases import BOUND, EVALUATE, TIMING, Case, Evaluation, plan_cases
+from drlalloc.placement.cases import (
+    BOUND,
+    EVALUATE,
+    JOBS_A_BATCH,
+    PLAY_AHEAD,
+    TIMING,
+    Case,
+    Evaluation,
+    plan_cases,
+)
 from drlalloc.placement.format1 import FORMAT1
 from drlalloc.placement.order_choices import fit_for_train
 from drlalloc.placement.order_training import is_order, order_files, order_remark
@@ -39,6 +48,7 @@ class Placement(Study[PlacementSettings]):
     orders: ClassVar[dict[str, str]] = ORDERS
     workloads: ClassVar[dict[str, str]] = WORKLOADS | PUBLIC_TRACES
     settings = PlacementSettings
+    has_batches = True
     format1 = FORMAT1
 
     def training(self, settings: PlacementSettings, context: Context) -> Fit:
@@ -131,7 +141,12 @@ def _cells(
     together = case.runs if scenario.may_not_settle else None
     evaluation = Evaluation(spec, scenario, settings.extra_metrics, settings.placements, together, metrics)
     shares = scenario if case.runs * scenario.jobs_a_run <= _JOBS_SHARED else None
-    cells = [Cell(keys, EVALUATE, evaluation, fits | order_fits, None if together else case.runs, shares)]
+    batch = None
+    if not scenario.queue and scenario.source.span is None and not scenario.source.generator:
+        batch = Batch(PLAY_AHEAD, candidate.label, case.runs * scenario.jobs_a_run / JOBS_A_BATCH)
+    cells = [
+        Cell(keys, EVALUATE, evaluation, fits | order_fits, None if together else case.runs, shares, batch)
+    ]
     timed &= not candidate.label.endswith(UNTRAINED)
     return (
         cells

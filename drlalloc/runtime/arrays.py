@@ -1,6 +1,6 @@
 """Indexing, branching and arithmetic in the forms that XLA compiles well for a CPU, inside a loop of small steps.
 
-`materialize` and `keep_layout` only steer the compiler. They change no value, and do nothing off the CPU.
+`materialize` and `keep_layout` only steer the compiler. They change no value, and do nothing on a GPU or in a batch.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from drlalloc.runtime.batching import in_a_batch
 
 Carry = TypeVar("Carry")
 
@@ -22,13 +24,15 @@ _LOG2_E = 1.44269504
 _LOW_BITS = 1.5 * 2**23  # adding it leaves a whole number in a float's lowest bits
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def on_cpu() -> bool:
+    """Whether to compile for one run at a time on a CPU. `--platform gpu` leaves the CPU the default device."""
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu" and not in_a_batch()
 
 
 def update_if(condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
     """`change(carry)` if `condition`, else `carry`. On a CPU, `lax.cond` would copy every array in `carry`."""
-    if _on_cpu():
+    if on_cpu():
         return run_if(condition, change, carry)
     changed: Carry = lax.cond(condition, change, lambda same: same, carry)
     return changed
@@ -47,7 +51,7 @@ def materialize(values: Carry) -> Carry:
     XLA would otherwise recompute them in each use, and copy any table that changes in between. It moves
     nothing across a loop, and cannot tell that this one never runs.
     """
-    if not _on_cpu():
+    if not on_cpu():
         return values
     never = lax.optimization_barrier(jnp.bool_(False))
     return run_if(never, lambda kept: jax.tree.map(_opposite, kept), values)
@@ -59,7 +63,7 @@ def _opposite(array: Array) -> Array:
 
 def keep_layout(array: Array) -> Array:
     """Keep XLA from simplifying across this array, which would undo its padding or its layout."""
-    kept: Array = lax.optimization_barrier(array) if _on_cpu() else array
+    kept: Array = lax.optimization_barrier(array) if on_cpu() else array
     return kept
 
 
@@ -103,6 +107,8 @@ def _unsigned(index: Array) -> Array:
 
 def add_to_column(array: Array, column: Array, change: Array) -> Array:
     """Add `change` to one column. Column -1 changes nothing."""
+    if in_a_batch():
+        return array + (jnp.arange(array.shape[1]) == column) * change[:, None]
     at = jnp.maximum(column, 0)
     return put(array, at, pick(array, at, 1) + jnp.where(column < 0, 0, change), 1)
 

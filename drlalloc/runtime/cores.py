@@ -62,12 +62,15 @@ def configure_backend() -> None:
 
 def use_platform(name: str) -> None:
     """ "cpu" or "gpu", whatever the environment says. Call before JAX is imported; workers inherit it."""
-    # Empty lets JAX take a GPU of any make, and keeps the CPU for callbacks.
+    # Empty lets JAX take a GPU of any make, and keeps the CPU too.
     os.environ["JAX_PLATFORMS"] = "" if name == "gpu" else name
     if name != "gpu":
         return
     import jax
 
+    # Only batches are sent to the GPU. It would wait for the host at every turn of any other loop.
+    os.environ["JAX_DEFAULT_DEVICE"] = "cpu"
+    jax.config.update("jax_default_device", "cpu")
     run_jax_inline()
     try:
         found = jax.default_backend()

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from drlalloc.runtime.arrays import LANES, elu, fill_lanes, keep_layout, materialize
+from drlalloc.runtime.batching import in_a_batch
 
 _FEW = LANES // 2
 _LANE_NUMBERS = np.arange(1, _FEW + 1, dtype=np.float32)
@@ -45,6 +46,8 @@ def apply_to_row(layers: Layers, parts: Sequence[Array]) -> Array:
 def apply_to_columns(layers: Layers, parts: Sequence[Array], wanted: Array) -> Array:
     """The one output of each `wanted` column of the stacked `parts`, padded. The other outputs mean nothing."""
     inputs = _joined(parts)
+    if in_a_batch():
+        return _all_columns(layers, inputs)
     if inputs.shape[1] > LANES:
         return _all_columns(layers, fill_lanes(inputs))
     inputs, taken = fill_lanes(inputs), fill_lanes(wanted.astype(jnp.float32))

@@ -20,6 +20,7 @@ from jax import Array
 from jax.extend.core import Jaxpr
 
 from drlalloc.messages import note
+from drlalloc.runtime.arrays import on_cpu
 from drlalloc.runtime.rewrites import at_full_precision, without_library_calls, without_single_scatters
 
 Marker = Callable[..., Callable[..., Any]]
@@ -77,7 +78,7 @@ def fused_jit(
             outputs, input_sum = _small_call(jaxpr, consts, jax.tree.leaves(values), reused)
             return jax.tree.unflatten(structure, outputs), input_sum
 
-        if jax.default_backend() == "cpu":
+        if on_cpu():
             try:
                 # As arguments. XLA would move a constant into the call, and then abort on the unused input.
                 consts, donated = jax.device_put(traced.consts), [at + 1 for at in donate_argnums]

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from drlalloc.cli.main import main
-from drlalloc.experiment import runner
+from drlalloc.experiment import workers
 from drlalloc.experiment.bundled import built_in_experiments
 from drlalloc.experiment.definition import load_experiment
 
@@ -110,7 +110,7 @@ def test_changed_weights_count_as_other_settings(toy):
 @pytest.mark.parametrize("failing", [2, 5, 12, 15, 17])
 def test_a_full_disk_loses_nothing_that_was_finished(toy, monkeypatch, failing):
     toy(*SWEEP, "whole")
-    writes, cells, sync, run_cell = [], [], os.fsync, runner.run_cell
+    writes, cells, sync, run_cell = [], [], os.fsync, workers.run_cell
 
     def fsync(handle):
         writes.append(handle)
@@ -121,7 +121,7 @@ def test_a_full_disk_loses_nothing_that_was_finished(toy, monkeypatch, failing):
     monkeypatch.setattr(os, "fsync", fsync)
     assert "No space left" in toy(*SWEEP, "s", status=1).stderr
     kept = len(list(Path("s").glob("cells/*.json")))
-    monkeypatch.setattr(runner, "run_cell", lambda *args: cells.append(args) or run_cell(*args))
+    monkeypatch.setattr(workers, "run_cell", lambda *args: cells.append(args) or run_cell(*args))
     toy(*SWEEP, "s")
     assert len(cells) == 6 - kept
     assert Path("s/summary.csv").read_bytes() == Path("whole/summary.csv").read_bytes()

@@ -86,15 +86,11 @@ def test_commands_choose_the_cpu_unless_told_otherwise(toy, monkeypatch, set_by_
     assert os.environ["JAX_PLATFORMS"] == platforms
 
 
-def test_a_missing_gpu_is_an_error_and_one_that_is_there_gets_one_process(toy, monkeypatch, tmp_path):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")  # so that it is put back
+def test_a_missing_gpu_is_an_error_and_a_study_without_batches_gets_a_note(toy, monkeypatch, tmp_path, gpu):
     monkeypatch.setattr("jax.default_backend", lambda: "cpu")
     words = ["sweep", "toy.toml", "--platform=gpu", "--out=s"]
     assert "leave out --platform" in toy(*words, status=2).stderr
     assert not (tmp_path / "s").exists()
 
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
-    monkeypatch.setattr("drlalloc.experiment.workers.available_cores", lambda: 4)
-    monkeypatch.delattr("drlalloc.experiment.workers.ProcessPoolExecutor")
-    toy(*words)
-    assert (os.environ["JAX_PLATFORMS"], os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]) == ("", "false")
+    assert "on the CPU, and not side by side, because the study toy" in toy(*words, "--workers=1").stderr

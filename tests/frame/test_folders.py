@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock, Timeout
 
-from drlalloc.experiment import bundled, runner
+from drlalloc.experiment import bundled, runner, workers
 from drlalloc.experiment import workers as tasks
 from drlalloc.experiment.identity import Digests
 from drlalloc.experiment.settings import SettingsGroup
@@ -26,8 +26,8 @@ from tests.frame.test_commands import SWEEP, snapshot
 @pytest.fixture
 def ran(monkeypatch):
     """The runs of each cell that is computed."""
-    calls, run_cell = [], runner.run_cell
-    monkeypatch.setattr(runner, "run_cell", lambda *args: calls.append(args[-1]) or run_cell(*args))
+    calls, run_cell = [], workers.run_cell
+    monkeypatch.setattr(workers, "run_cell", lambda *args: calls.append(args[-1]) or run_cell(*args))
     return calls
 
 
@@ -258,6 +258,6 @@ def test_an_abandoned_folder_is_removed_without_deleting_a_held_lock(toy, monkey
         raise InputError("No.")
 
     monkeypatch.setattr(Path, "unlink", as_on_windows)
-    monkeypatch.setattr(runner, "run_cell", refuse)
+    monkeypatch.setattr(workers, "run_cell", refuse)
     toy(*SWEEP, "s", "--policy", "zero", status=2)
     assert not Path("s").exists()

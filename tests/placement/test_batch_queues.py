@@ -17,7 +17,7 @@ from drlalloc.placement.policies.base import Scorer
 from drlalloc.placement.sim.compiled import CompiledPolicy
 from drlalloc.placement.sim.metrics import wait_metrics
 from drlalloc.placement.sim.orders import RULES, Order, PairParams
-from drlalloc.placement.sim.simulation import Population, Simulation
+from drlalloc.placement.sim.population import Population, Simulation
 from tests.conftest import TRACES
 from tests.placement import batch_reference as reference
 from tests.placement import cluster_reference

@@ -13,8 +13,6 @@ import pytest
 import drlalloc
 from drlalloc.placement.paper.bound import device_bound
 from drlalloc.placement.policies.base import Scorer
-from drlalloc.placement.policies.build import build_policy
-from drlalloc.placement.policies.catalogue import PolicySpec
 from drlalloc.placement.sim.compiled import CompiledPolicy
 from tests.placement import cluster_reference as reference
 from tests.placement.cases import files, replay, schedule, simulation, write_csv
@@ -245,14 +243,3 @@ def test_bad_cluster_flags_name_the_cause(cli, tmp_path, flags, message):
     files(tmp_path, [[96, 2]], [(0, 1, 1, 1.5)], ["cpu", "gpu"])
     words = f"evaluate --workload jobs.csv --cluster cluster.csv --split all --policy first-fit {flags}"
     assert message in cli(*words.split(), status=2).stderr
-
-
-@pytest.mark.parametrize("queue", [None, "retry"])
-def test_runs_side_by_side_equal_runs_one_by_one(tmp_path, queue):
-    ready = simulation(**gpu_files(tmp_path, 0)[1], devices="gpu", match="model", queue=queue, growth=1.15)
-    compiled, params = build_policy(PolicySpec("fgd"), ready)
-    streams = [ready.scenario.stream(run) for run in range(3)]
-    for run, together in enumerate(ready.run_together(compiled, params, streams, range(3))):
-        alone = ready.run(compiled, params, streams[run], run)
-        assert (together.placed == alone.placed).all()
-        assert (together.starts == alone.starts).all()

@@ -19,6 +19,7 @@ from drlalloc.placement.sim.observation import Departure, Observation
 from drlalloc.placement.sim.policy import Memory, Params, Policy
 from drlalloc.placement.sim.scenario import Scenario
 from drlalloc.runtime.arrays import largest, materialize, pick, put, rank
+from drlalloc.runtime.batching import in_a_batch
 
 _FEW_DCS, _FEW_SIZES = 40, 40  # up to here, scoring every DC is the faster way
 _NONE = 2**31 - 1
@@ -115,6 +116,8 @@ class LazyFgd(Policy):
         return _with_dc_updated(memory, job.free_share, job.dc)
 
     def score(self, params: Params, memory: Chances, obs: Observation) -> Array:
+        if in_a_batch():
+            return least_stranding(obs)
         after, fit = obs.share_after.T, best_fit(obs)
         left = pick(after, memory.scarcest)
         stranded = pick(obs.free_share.T, memory.scarcest) * memory.missing

@@ -21,6 +21,7 @@ from drlalloc.placement.sim.observation import Observation
 from drlalloc.placement.sim.rescoring import PerDcPolicy, ShownDcs
 from drlalloc.placement.sim.scenario import Scenario
 from drlalloc.runtime.arrays import materialize
+from drlalloc.runtime.batching import in_a_batch
 
 _COVERED = 0.95  # the share of jobs that the typical ones make up
 _VECTOR = 8  # float32 values
@@ -94,7 +95,7 @@ def fall_in_fragmentation(typical: TypicalJobs, obs: Observation) -> Array:
     cpu_after = cpu_before if cpu is None else cpu_before - obs.demand[cpu]
 
     # Many DCs are vectorised along the DCs, a typical job at a time. One is vectorised along the typical jobs.
-    at_once = math.gcd(len(typical.cpu), 4 * _VECTOR) if len(obs.fits) == 1 else 1
+    at_once = math.gcd(len(typical.cpu), 4 * _VECTOR) if len(obs.fits) == 1 or in_a_batch() else 1
     groups = jax.tree.map(lambda array: array.reshape(len(array) // at_once, at_once, -1), typical)
 
     def usable_lost(taken: Array) -> Array:

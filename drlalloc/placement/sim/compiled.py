@@ -1,7 +1,7 @@
 """A policy compiled together with the simulator: whole runs in one call, for one set of weights or many."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -55,28 +55,17 @@ class CompiledPolicy:
         # A queue is in order of arrival anyway, and is faster when nothing is scored.
         self.policy, self._checked, self.order = policy, checked, None if order == RULES["fcfs"] else order
         self.play: Callable[[ClusterSpec, Params, Episode], Played] = _fused(self._play)
-        self._play_runs = _exact_jit(jax.vmap(self._play_in_step, (None, None, 0, None)))
-
-    def play_side_by_side(self, cluster: ClusterSpec, params: Params, episodes: Sequence[Episode]) -> Played:
-        """Runs of one shape under `vmap`, which is faster on an accelerator."""
-        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *episodes)
-        played: Played = self._play_runs(cluster, params, stacked, stacked.last.max())
-        return played
 
     def population(
-        self, unflatten: Callable[[Array], Params], side_by_side: bool
+        self, unflatten: Callable[[Array], Params]
     ) -> Callable[[ClusterSpec, ArrayLike, Episode], Played]:
         """Compile a run of each of [candidates, parameters] on one episode."""
 
         def play_all(cluster: ClusterSpec, candidates: Array, episode: Episode) -> Played:
-            def play_one(candidate: Array) -> Played:
-                return self._play(cluster, unflatten(candidate), episode)
-
-            # Under `vmap` both sides of every branch run, which is slower on a CPU.
-            played: Played = jax.vmap(play_one)(candidates) if side_by_side else lax.map(play_one, candidates)
+            played: Played = lax.map(lambda each: self._play(cluster, unflatten(each), episode), candidates)
             return played
 
-        return _exact_jit(play_all) if side_by_side else _fused(play_all)
+        return _fused(play_all)
 
     def shown(self, episode: Episode) -> Episode:
         """The episode with the labels that this policy may see."""
@@ -142,10 +131,6 @@ class CompiledPolicy:
         return _Run(progress, run.gave_nan | is_nan, lost, scores)
 
     def _play(self, cluster: ClusterSpec, params: Params, episode: Episode) -> Played:
-        return self._play_in_step(cluster, params, episode, episode.last)
-
-    def _play_in_step(self, cluster: ClusterSpec, params: Params, episode: Episode, turns: Array) -> Played:
-        """A count of `turns` shared by a batch spares `vmap` from masking the whole table of placements."""
         params, order_params = params if isinstance(params, PairParams) else (params, None)
         params, episode, limits = self.policy.prepare_params(params), self.shown(episode), episode.loss_limits
         if self.order is not None:
@@ -165,7 +150,7 @@ class CompiledPolicy:
         lost = None if limits is None else jnp.zeros_like(limits.per_job[0])
         run = _Run(start, jnp.bool_(False), lost, scores)
         if episode.timetable is None and limits is None:
-            run = lax.fori_loop(0, turns, lambda _, run: turn(run), run)
+            run = lax.fori_loop(0, episode.last, lambda _, run: turn(run), run)
         else:
             run = lax.while_loop(goes_on, turn, run)
         at, timeline = run.progress
@@ -175,16 +160,6 @@ class CompiledPolicy:
             run.gave_nan,
             timeline.gave_nan if isinstance(timeline, BatchQueue) else jnp.bool_(False),
         )
-
-
-def _exact_jit(function: Callable[..., Played]) -> Callable[..., Played]:
-    """`jax.jit` with matrix products at full precision. An accelerator's default would change near ties."""
-
-    def exact(*args: object) -> Played:
-        with jax.default_matmul_precision("highest"):
-            return function(*args)
-
-    return jax.jit(exact)
 
 
 # Above this many values for each DC, scoring costs more than a mispredicted branch around it.

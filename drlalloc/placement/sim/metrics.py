@@ -1,5 +1,6 @@
 """A run's metrics, from its stream and from where and when its jobs started."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from drlalloc.runtime.sharing import shareable
 
 Values = dict[str, float]
 
-_WITH_MRBI_MIN = ("mu", "mrbi", "ma", "mrbi_min", "reward")
+ALL_BALANCE_METRICS = ("mu", "mrbi", "ma", "mrbi_min", "reward")
 _BASIC_WAITS = ("waited", "wait_mean", "wait_p95")
 
 
@@ -40,6 +41,7 @@ class Schedule:
     events: Events | None = None  # the stream's, if they have been sorted already
     span: np.ndarray | None = None  # [jobs] how many machines each got, if some can have several
     machines: np.ndarray | None = None  # [sum of span] those machines, job after job
+    measured: Values | None = None  # the metrics that a batch has computed already
 
     @property
     def starts(self) -> np.ndarray:
@@ -93,6 +95,14 @@ def _offered(stream: Stream) -> np.ndarray:
     return Window.of(stream).share_held(stream.arrival, stream.duration)
 
 
+def _measured(schedule: Schedule, prefix: str) -> Values:
+    return {name: value for name, value in (schedule.measured or {}).items() if name.startswith(prefix)}
+
+
+def balance_metrics(extras: Collection[str]) -> tuple[str, ...]:
+    return ALL_BALANCE_METRICS if "mrbi_min" in extras else BALANCE_METRICS
+
+
 def wait_metrics(waits: np.ndarray, durations: np.ndarray, shortest: float = SHORTEST_DURATION) -> Values:
     """In the slowdown, no duration counts as less than `shortest`, so that tiny jobs do not dominate it."""
     p95, p99 = np.quantile(waits, [0.95, 0.99]).tolist()
@@ -111,14 +121,15 @@ class Meter:
 
     def __init__(self, scenario: Scenario, cluster_spec: ClusterSpec) -> None:
         """`cluster_spec` holds NumPy arrays."""
-        self._scenario, self._cluster_spec = scenario, cluster_spec
+        self.scenario, self._cluster_spec = scenario, cluster_spec
         self._balance = BalanceMeter(cluster_spec)
-        self._class_names, self._class_of = scenario.size_classes()
-        self._largest_share = scenario.cluster.largest_share(scenario.source.total_sizes)
+        self.balance_tables = self._balance.tables
+        self.class_names, self.class_of = scenario.size_classes()
+        self.largest_share = scenario.cluster.largest_share(scenario.source.total_sizes)
 
     def all(self, schedule: Schedule, extras: Collection[str] = ()) -> Values:
         """`extras` may name mrbi_min, machines_on and wait_details."""
-        scenario, blocking = self._scenario, self.blocking(schedule)
+        scenario, blocking = self.scenario, self.blocking(schedule)
         overall = {name: blocking.pop(name) for name in ("blocking", "blocking_weighted")}
         if scenario.fill:
             del overall["blocking_weighted"]  # nothing has a duration
@@ -130,7 +141,7 @@ class Meter:
             **overall,
             **waits,
             **(self.machines(schedule) if "machines_on" in extras else {}),
-            **self.balance(schedule, _WITH_MRBI_MIN if "mrbi_min" in extras else BALANCE_METRICS),
+            **self.balance(schedule, balance_metrics(extras)),
             **self.utilization(schedule),
             **blocking,
         }
@@ -140,12 +151,12 @@ class Meter:
         if metric == "machines_on":
             # Blocking must not lower it, so each percent of work lost adds a percent of the whole fleet.
             lost = float(np.nan_to_num(self.blocking(schedule)["blocking_weighted"]))
-            return self.machines(schedule, floor=False)[metric] + lost * self._scenario.cluster.dcs
+            return self.machines(schedule, floor=False)[metric] + lost * self.scenario.cluster.dcs
         return float(self._group_of(metric)(schedule).get(metric, np.nan))
 
     def quick_objective(self, metric: str, stream: Stream, events: Events | None) -> Means | None:
         """`objective` for many runs at once. None unless this is a balance metric, with no queue or span."""
-        if events is None or metric not in _WITH_MRBI_MIN or self._scenario.source.span is not None:
+        if events is None or metric not in ALL_BALANCE_METRICS or self.scenario.source.span is not None:
             return None
         return self._balance.on(stream, events, Window.of(stream), (metric,))
 
@@ -164,12 +175,14 @@ class Meter:
         return lambda schedule: self.balance(schedule, (metric,))
 
     def blocking(self, schedule: Schedule) -> Values:
+        if known := _measured(schedule, "blocking"):
+            return {name: value for name, value in known.items() if ":" not in name or not math.isnan(value)}
         stream, counted = schedule.stream, slice(schedule.stream.warmup, None)
-        cases, kinds = 2 * stream.kind[counted] + (schedule.placed[counted] < 0), len(self._class_of)
+        cases, kinds = 2 * stream.kind[counted] + (schedule.placed[counted] < 0), len(self.class_of)
         jobs = np.bincount(cases, minlength=2 * kinds).reshape(-1, 2)
-        work = self._largest_share @ np.bincount(cases, stream.duration[counted], 2 * kinds).reshape(-1, 2)
-        kept, lost = (np.bincount(self._class_of, count, len(self._class_names)).tolist() for count in jobs.T)
-        by_class = zip(self._class_names, kept, lost, strict=True)
+        work = self.largest_share @ np.bincount(cases, stream.duration[counted], 2 * kinds).reshape(-1, 2)
+        kept, lost = (np.bincount(self.class_of, count, len(self.class_names)).tolist() for count in jobs.T)
+        by_class = zip(self.class_names, kept, lost, strict=True)
         return {
             "blocking": sum(lost) / len(cases),
             "blocking_weighted": float(work[1] / (work.sum() or np.nan)),
@@ -177,13 +190,17 @@ class Meter:
         }
 
     def balance(self, schedule: Schedule, names: tuple[str, ...]) -> Values:
+        if schedule.measured and schedule.measured.keys() >= set(names):
+            return {name: schedule.measured[name] for name in names}
         run = schedule.as_run
         assert run.events is not None
         means = self._balance.on(run.stream, run.events, schedule.window, names)(run.placed[None])
         return {name: float(values[0]) for name, values in means.items()}
 
     def utilization(self, schedule: Schedule) -> Values:
-        cluster, sizes, stream = self._scenario.cluster, self._scenario.source.total_sizes, schedule.stream
+        if known := _measured(schedule, "utilization_"):
+            return known
+        cluster, sizes, stream = self.scenario.cluster, self.scenario.source.total_sizes, schedule.stream
         held = (
             schedule.offered
             if schedule.start is None
@@ -201,14 +218,14 @@ class Meter:
         """[jobs] until each started or gave up. One that never started waited until the last job ended."""
         stream, ran = schedule.stream, schedule.placed >= 0
         end = int((schedule.starts + np.minimum(stream.duration, MAX_TICKS) * ran).max())
-        patient = self._scenario.patience is None
-        until_giving_up = end - stream.arrival if patient else in_ticks(self._scenario.patience, stream)
-        lost = until_giving_up * self._scenario.placeable[stream.kind]
+        patient = self.scenario.patience is None
+        until_giving_up = end - stream.arrival if patient else in_ticks(self.scenario.patience, stream)
+        lost = until_giving_up * self.scenario.placeable[stream.kind]
         return np.asarray(np.where(ran, schedule.starts - stream.arrival, lost))
 
     def waits(self, schedule: Schedule) -> Values:
         """Overall and by size class. A replay of the jobs as recorded has the file's own waits beside them."""
-        scenario, stream = self._scenario, schedule.stream
+        scenario, stream = self.scenario, schedule.stream
         counted = np.arange(len(stream)) >= stream.warmup
         values = self._by_class(stream, self.wait_ticks(schedule) * float(stream.tick), counted)
         if scenario.source.recorded_wait is not None and scenario.replays_as_recorded:
@@ -225,7 +242,7 @@ class Meter:
             ticks[counted][jobs] * float(stream.tick)
             for ticks in (self.wait_ticks(schedule), stream.duration)
         )
-        return wait_metrics(waits, durations, self._scenario.shortest_duration)
+        return wait_metrics(waits, durations, self.scenario.shortest_duration)
 
     def _basic_waits(self, schedule: Schedule) -> Values:
         return {name: value for name, value in self.overall_waits(schedule).items() if name in _BASIC_WAITS}
@@ -234,10 +251,10 @@ class Meter:
         if not counted.any():
             return {}
         waits, durations = waits[counted], stream.duration[counted] * float(stream.tick)
-        values = wait_metrics(waits, durations, self._scenario.shortest_duration)
-        classes = self._class_of[stream.kind[counted]]
+        values = wait_metrics(waits, durations, self.scenario.shortest_duration)
+        classes = self.class_of[stream.kind[counted]]
         for at in np.flatnonzero(np.bincount(classes)):
-            own, name = waits[classes == at], self._class_names[at]
+            own, name = waits[classes == at], self.class_names[at]
             values |= {f"wait_mean:{name}": float(own.mean()), f"wait_max:{name}": float(own.max())}
         return values
 
@@ -276,7 +293,7 @@ class Meter:
 
     def allocation(self, schedule: Schedule) -> tuple[np.ndarray, np.ndarray]:
         """After each job of a fill: what has been requested and what placed, as shares of capacity."""
-        scenario = self._scenario
+        scenario = self.scenario
         asked = scenario.source.total_sizes[schedule.stream.kind, scenario.filled]
         asked = asked / scenario.cluster.capacity[:, scenario.filled].sum()
         return np.cumsum(asked), np.cumsum(asked * (schedule.placed >= 0))

@@ -1,22 +1,17 @@
 """A scenario made ready to run policies on."""
 
-import math
-import os
-from collections.abc import Callable, Sequence
 from functools import cached_property
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from drlalloc.messages import InputError
 from drlalloc.placement.sim import clock, ranking, slots
 from drlalloc.placement.sim.cluster_spec import ClusterSpec, build_cluster_spec
 from drlalloc.placement.sim.compiled import CompiledPolicy, Played
-from drlalloc.placement.sim.episode import Episode, EpisodeMaker, LossLimits, padded_length
+from drlalloc.placement.sim.episode import Episode, EpisodeMaker, LossLimits
 from drlalloc.placement.sim.metrics import Meter, Schedule
 from drlalloc.placement.sim.observation import Observation
 from drlalloc.placement.sim.orders import WaitingJobs
@@ -26,18 +21,9 @@ from drlalloc.placement.sim.scenario import Scenario
 from drlalloc.placement.sim.streams import MAX_TICKS, Events, Stream, order_events
 from drlalloc.placement.sim.waiting import NO_JOB
 from drlalloc.runtime.arrays import on_device
-from drlalloc.runtime.cores import THREADS, map_on_cores, run_jax_inline
+from drlalloc.runtime.cores import run_jax_inline
 from drlalloc.runtime.seeds import key_for
 from drlalloc.runtime.sharing import shareable
-
-_JOBS_A_BLOCK = 2**18  # bounds the memory of a block of candidates
-_START = 1000  # starting a block takes about as long as this many decisions
-_JOBS_SIDE_BY_SIDE = 2**24  # bounds the memory of a batch of runs
-
-
-def is_batched() -> bool:
-    """Whether runs and candidates go side by side under `vmap`, as on an accelerator, or one by one."""
-    return os.environ.get("DRLALLOC_BATCHED", str(int(jax.default_backend() != "cpu"))) == "1"
 
 
 class Prepared(NamedTuple):
@@ -115,20 +101,6 @@ class Simulation:
         played = compiled.play(self.cluster_spec, params, prepared.episode._replace(loss_limits=loss_limits))
         return self.schedule(stream, prepared.events, played)
 
-    def run_together(
-        self, compiled: CompiledPolicy, params: Params, streams: Sequence[Stream], runs: Sequence[int]
-    ) -> list[Schedule]:
-        length, ranked = padded_length(max(map(len, streams))), compiled.order is not None
-        ready = [
-            self.prepare(stream, self.key(run), length, ranked)
-            for stream, run in zip(streams, runs, strict=True)
-        ]
-        played = compiled.play_side_by_side(self.cluster_spec, params, [episode for episode, _ in ready])
-        return [
-            self.schedule(stream, events, one)
-            for stream, (_, events), one in zip(streams, ready, _unstack(played), strict=True)
-        ]
-
     def schedule(self, stream: Stream, events: Events | None, played: Played) -> Schedule:
         if np.asarray(played.gave_nan):
             raise FloatingPointError
@@ -148,56 +120,10 @@ class Simulation:
             start = np.where(placed < 0, stream.arrival, np.maximum(started, stream.arrival))
         return Schedule(stream, placed, start, events, span, machines)
 
-    def runs_at_once(self) -> int:
-        return max(1, _JOBS_SIDE_BY_SIDE // len(self.scenario.stream(0))) if is_batched() else 1
 
-
-class Population:
-    """Plays every candidate on one stream. Each is played alone, so the number of cores changes nothing."""
-
-    def __init__(self, compiled: CompiledPolicy, unflatten: Callable[[Array], Params]) -> None:
-        self._batched, self._ranked = is_batched(), compiled.order is not None
-        self._play = compiled.population(unflatten, self._batched)
-
-    def measure(
-        self, candidates: np.ndarray, simulation: Simulation, stream: Stream, metric: str, key: np.ndarray
-    ) -> np.ndarray:
-        episode, events = simulation.prepare(stream, key, ranked=self._ranked)
-        quick = simulation.meter.quick_objective(metric, stream, events)
-
-        def measure(some: np.ndarray) -> np.ndarray:
-            played = self._play(simulation.cluster_spec, some, episode)
-            if quick is None or np.asarray(played.gave_nan).any():
-                schedules = (simulation.schedule(stream, events, one) for one in _unstack(played))
-                return np.array([simulation.meter.objective(metric, each) for each in schedules])
-            return quick(np.asarray(played.placed))[metric]
-
-        return np.concatenate(map_on_cores(measure, self._in_blocks(candidates, episode)))
-
-    def schedules(
-        self, candidates: np.ndarray, simulation: Simulation, stream: Stream, key: np.ndarray
-    ) -> list[Schedule]:
-        episode, events = simulation.prepare(stream, key, ranked=self._ranked)
-        blocks = map_on_cores(
-            lambda some: _unstack(self._play(simulation.cluster_spec, some, episode)),
-            self._in_blocks(candidates, episode),
-        )
-        return [simulation.schedule(stream, events, one) for block in blocks for one in block]
-
-    def _in_blocks(self, candidates: np.ndarray, episode: Episode) -> list[np.ndarray]:
-        return np.split(candidates, 1 if self._batched else _blocks(len(candidates), len(episode.kind)))
-
-
-def _blocks(candidates: int, jobs: int) -> int:
-    """The number of equal blocks of candidates that the cores finish soonest."""
-    threads = THREADS.get()
-
-    def duration(size: int) -> float:
-        # The last term is the time for which one core waits for another.
-        return math.ceil(candidates / size / threads) * (size + _START / jobs) + size / 8 * (threads > 1)
-
-    sizes = [size for size in range(1, max(1, _JOBS_A_BLOCK // jobs) + 1) if candidates % size == 0]
-    return candidates // min(sizes, key=duration)
+@shareable
+def simulation_of(scenario: Scenario) -> Simulation:
+    return Simulation(scenario)
 
 
 @jax.jit
@@ -212,8 +138,3 @@ def _first_queue(cluster_spec: ClusterSpec, episode: Episode) -> WaitingJobs:
     return ranking.describe(
         cluster_spec, episode, cluster_spec.empty, histories, jnp.zeros(2, jnp.uint32), jobs
     )
-
-
-def _unstack(played: Played) -> list[Played]:
-    on_host = jax.tree.map(np.asarray, played)
-    return [jax.tree.map(itemgetter(at), on_host) for at in range(len(on_host.placed))]

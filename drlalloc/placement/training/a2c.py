@@ -28,6 +28,7 @@ from drlalloc.placement.sim.stepping import Progress
 from drlalloc.placement.sim.streams import Stream
 from drlalloc.placement.training.learner import DIRECTIONS, FINAL_SHARE, ValidatedLearner
 from drlalloc.placement.training.trials import TrainingTask
+from drlalloc.runtime.batching import is_batched, note_one_by_one
 from drlalloc.runtime.fusion import fused_jit
 from drlalloc.runtime.seeds import key_for
 
@@ -85,6 +86,8 @@ class A2cLearner(ValidatedLearner[Weights]):
             self.compiled.policy,
             self.evaluator.training,
         )
+        if is_batched():
+            note_one_by_one("A2C learns from one episode at a time")
         self._example = self._simulation.example()
         self._critic = (
             _LoadCritic() if task.settings.critic_sees_load else _StateCritic(task.network or "shared")

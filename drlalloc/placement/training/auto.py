@@ -19,7 +19,7 @@ from drlalloc.placement.policies.shape import Weights
 from drlalloc.placement.policies.survival import fit_survival
 from drlalloc.placement.policies.waste import Waste, waste_weights
 from drlalloc.placement.sim.compiled import CompiledPolicy
-from drlalloc.placement.sim.simulation import Population
+from drlalloc.placement.sim.population import Population
 from drlalloc.placement.training.baselines import alignment_weights, tuned_reserve
 from drlalloc.placement.training.evaluator import Evaluator
 from drlalloc.placement.training.trials import VALIDATION_RUNS, AutoOutcome, AutoTask, Trials

@@ -12,7 +12,8 @@ from drlalloc.placement.sim.compiled import CompiledPolicy
 from drlalloc.placement.sim.metrics import Schedule
 from drlalloc.placement.sim.objectives import sign_of
 from drlalloc.placement.sim.policy import Params
-from drlalloc.placement.sim.simulation import Population, Simulation
+from drlalloc.placement.sim.population import Population
+from drlalloc.placement.sim.simulation import Simulation
 from drlalloc.placement.sim.streams import Stream
 from drlalloc.placement.training.trials import TrainingTask, Trials
 from drlalloc.runtime.cores import map_on_cores

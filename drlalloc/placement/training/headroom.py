@@ -13,7 +13,8 @@ from drlalloc.placement.clusters import PAPER_DCS
 from drlalloc.placement.learner_settings import HeadroomSettings
 from drlalloc.placement.sim.cluster import Cluster, resize
 from drlalloc.placement.sim.policy import Params
-from drlalloc.placement.sim.simulation import Population, Simulation
+from drlalloc.placement.sim.population import Population
+from drlalloc.placement.sim.simulation import Simulation
 from drlalloc.placement.sim.streams import Arrivals, Stream
 from drlalloc.placement.training.learner import ValidatedLearner
 from drlalloc.placement.training.trials import TrainingTask

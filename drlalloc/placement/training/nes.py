@@ -10,7 +10,7 @@ from jax import Array
 from drlalloc.learn.nes import Evolution, Search
 from drlalloc.placement.learner_settings import NesSettings, Optimizer
 from drlalloc.placement.sim.policy import Params
-from drlalloc.placement.sim.simulation import Population
+from drlalloc.placement.sim.population import Population
 from drlalloc.placement.sim.streams import Stream
 from drlalloc.placement.training.learner import DIRECTIONS, FINAL_SHARE, ValidatedLearner
 from drlalloc.placement.training.trials import TrainingTask

@@ -17,7 +17,8 @@ from drlalloc.placement.policies.orders.catalogue import FEATURES
 from drlalloc.placement.sim.objectives import sign_of
 from drlalloc.placement.sim.orders import RULES, Order, PairParams
 from drlalloc.placement.sim.policy import Params
-from drlalloc.placement.sim.simulation import Population, Simulation
+from drlalloc.placement.sim.population import Population
+from drlalloc.placement.sim.simulation import Simulation
 from drlalloc.placement.training.evaluator import Evaluator
 from drlalloc.placement.training.order_task import OrderOutcome, OrderTask, Validated
 from drlalloc.placement.training.trials import Trials
