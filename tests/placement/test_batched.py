@@ -103,7 +103,13 @@ def test_a_sweep_is_one_batch_over_runs_loads_and_training_seeds(cli, gpu, monke
     cli("sweep", "e.toml", "--platform=gpu", "--out=cpu")
     assert len(shapes) == 5
     for table in ("runs.csv", "curves.csv"):
-        pd.testing.assert_frame_equal(*(pd.read_csv(Path(out, table)) for out in ("gpu", "cpu")), atol=1e-4)
+        pd.testing.assert_frame_equal(
+            *(
+                pd.read_csv(Path(out, table)).drop(columns="seconds", errors="ignore")
+                for out in ("gpu", "cpu")
+            ),
+            atol=1e-4,
+        )
 
 
 def counting_up(obs):
