@@ -104,10 +104,7 @@ def test_a_sweep_is_one_batch_over_runs_loads_and_training_seeds(cli, gpu, monke
     assert len(shapes) == 5
     for table in ("runs.csv", "curves.csv"):
         pd.testing.assert_frame_equal(
-            *(
-                pd.read_csv(Path(out, table)).drop(columns="seconds", errors="ignore")
-                for out in ("gpu", "cpu")
-            ),
+            *(pd.read_csv(Path(out, table)).filter(regex="^(?!.*seconds)") for out in ("gpu", "cpu")),
             atol=1e-4,
         )
 
