@@ -1,6 +1,5 @@
 """What a researcher would otherwise write: first fit in SimPy and with heapq, and NES in NumPy."""
 
-import bisect
 import heapq
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -164,51 +163,3 @@ def numpy_queue(
         if job < len(arrival) and not offer(job, due):
             waiting = np.append(waiting, job)
     return placed, start
-
-
-def python_backfill(
-    cpus: int, arrival: list[int], duration: list[int], need: list[int], limit: list[int]
-) -> list[int]:
-    """The starts under EASY backfilling on one pool, first come, first served.
-
-    Expected ends are kept sorted, and the shadow time is only worked out once some later job fits.
-    """
-    start, free, waiting, coming, jobs = list(arrival), cpus, list[int](), 0, len(arrival)
-    running: list[tuple[int, int]] = []
-    expected: list[tuple[int, int]] = []
-
-    def begin(job: int) -> None:
-        start[job] = now
-        heapq.heappush(running, (now + duration[job], job))
-        bisect.insort(expected, (now + limit[job], job))
-
-    while coming < jobs or running:
-        now = (
-            running[0][0]
-            if running and (coming == jobs or running[0][0] < arrival[coming])
-            else arrival[coming]
-        )
-        while running and running[0][0] == now:
-            job = heapq.heappop(running)[1]
-            free += need[job]
-            expected.remove((start[job] + limit[job], job))
-        while coming < jobs and arrival[coming] == now:
-            waiting.append(coming)
-            coming += 1
-        while waiting and need[waiting[0]] <= free:
-            free -= need[waiting[0]]
-            begin(waiting.pop(0))
-        if not free or not (fitting := [job for job in waiting if need[job] <= free]):
-            continue
-        shadow, spare = now, free - need[waiting[0]]
-        for end, job in expected:
-            if spare >= 0 and end > shadow:
-                break
-            shadow, spare = max(end, now), spare + need[job]
-        for job in fitting:
-            is_late = now + limit[job] > shadow
-            if need[job] <= free and not (is_late and need[job] > spare):
-                free, spare = free - need[job], spare - need[job] * is_late
-                waiting.remove(job)
-                begin(job)
-    return start

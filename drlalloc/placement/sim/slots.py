@@ -15,6 +15,7 @@ from drlalloc.placement.sim.waiting import NO_JOB
 from drlalloc.runtime.arrays import gather, materialize, pick, put
 
 BLOCK = 32
+_SEARCHED = 16  # slots at a time
 _JOB, _PASSED_OVER, _SPAN, _LIMIT, _NEEDS = range(5)  # rows of the table; the keys follow the needs
 
 
@@ -93,14 +94,14 @@ def first_among(slots: Slots, rows: int, keys: int, is_wanted: Callable[[Block],
 
     def search(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         start, best = carry
-        block = block_at(slots, start, BLOCK, rows)
-        wanted = is_wanted(block) & (jnp.arange(BLOCK, dtype=jnp.int32) < slots.filled - start)
-        words = [_read(slots.table, len(slots.table) - keys + at, start, BLOCK) for at in range(keys)]
+        block = block_at(slots, start, _SEARCHED, rows)
+        wanted = is_wanted(block) & (jnp.arange(_SEARCHED, dtype=jnp.int32) < slots.filled - start)
+        words = [_read(slots.table, len(slots.table) - keys + at, start, _SEARCHED) for at in range(keys)]
         least = []
         for word in (*words, block.job):
             least.append(jnp.where(wanted, word, NO_JOB).min())
             wanted &= word == least[-1]
-        return start + BLOCK, clock.earliest(jnp.stack(least), best)
+        return start + _SEARCHED, clock.earliest(jnp.stack(least), best)
 
     start = jnp.int32(0), jnp.full(keys + 1, NO_JOB)
     return lax.while_loop(lambda carry: carry[0] < slots.filled, search, start)[1][-1]
