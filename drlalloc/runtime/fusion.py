@@ -7,7 +7,6 @@ way, and large matrix products gain nothing.
 """
 
 import importlib
-import os
 import re
 import threading
 from collections import Counter
@@ -28,7 +27,6 @@ Marker = Callable[..., Callable[..., Any]]
 
 # Library kernels cannot be called from inside a small call. With these, XLA compiles small products itself.
 _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False}
-_LEVEL = "xla_backend_optimization_level"
 # Older releases compile every product of a small call themselves.
 _PRODUCTS_NEED_REWRITING = jax.__version_info__ >= (0, 12)
 _MARKER_HOMES = ("jax.experimental.xla_metadata", "jax.experimental.scheduling_groups")
@@ -62,9 +60,6 @@ def fused_jit(
     `flat_reductions` lets a long integer minimum be one vector loop, where XLA would cut it into windows.
     """
     options = _OPTIONS | ({"xla_cpu_prefer_vector_width": 512} if wide_vectors else {})
-    # These loops run faster, and compile sooner, without the last level's unrolling.
-    if _LEVEL not in os.environ.get("XLA_FLAGS", ""):
-        options |= {_LEVEL: 2}
     if flat_reductions:
         options |= {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
     compiled: dict[Hashable, Callable[..., Any]] = {}
