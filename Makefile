@@ -12,7 +12,7 @@ REFERENCE_TESTS := $(addprefix tests/,placement/test_simulator.py placement/test
 	batch/test_tvw.py deadline/test_simulator.py edge/test_scheduling.py energy/test_policies.py \
 	frame/test_fusion.py frame/test_cores.py)
 
-.PHONY: install reproduce reproduce-all test test-fast install-newest test-newest test-kubernetes lint bench bench-gpu bench-planning publish
+.PHONY: install reproduce reproduce-all test test-fast install-newest test-newest test-kubernetes lint bench bench-more bench-gpu bench-planning publish
 
 install: $(READY)
 
@@ -58,10 +58,13 @@ lint: $(READY)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# If the newest JAX cannot be installed, only its comparison is skipped.
 bench: $(READY)
-	-.ci/install-newest $(NEWEST)
 	$(VENV)/bin/python -m benchmarks
+
+# If the newest JAX cannot be installed, only its comparison is skipped.
+bench-more: $(READY)
+	-.ci/install-newest $(NEWEST)
+	$(VENV)/bin/python -m benchmarks environments queues reader validation scaling commands versions
 
 # The GPU beside the same machine's CPU. It needs JAX for that GPU; see docs/performance.md.
 bench-gpu: $(READY)

@@ -1,27 +1,16 @@
-"""`python -m benchmarks [NAME]...`. The long study `planning`, and `gpu`, run only when they are named."""
+"""`python -m benchmarks [NAME]...`. With no name it runs those of `make bench`."""
 
 import importlib
 import sys
 
 from drlalloc.runtime.cores import configure_backend, run_jax_inline
 
-ALL = (
-    "sweeps",
-    "training",
-    "environments",
-    "queues",
-    "fleets",
-    "reader",
-    "validation",
-    "scaling",
-    "commands",
-    "versions",
-)
+MAIN = ("sweeps", "training", "fleets", "backfilling", "release")
 
 if __name__ == "__main__":
     configure_backend()
     run_jax_inline()
-    for name in sys.argv[1:] or ALL:
+    for name in sys.argv[1:] or MAIN:
         benchmark = importlib.import_module(f"benchmarks.{name}")
         print(benchmark.__doc__, flush=True)
         benchmark.run()

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.measure import SWEEP, medians, seconds, show
+from benchmarks.measure import REPEATS, SWEEP, medians, seconds, show
 from drlalloc.placement.learner_settings import NesSettings
 from drlalloc.placement.settings import PlacementSettings
 from drlalloc.placement.sim.streams import order_events
@@ -69,7 +69,8 @@ def compare(network: Literal["shared", "dense"]) -> None:
             "one": partial(ours, 1),
             "many": partial(ours, cores),
             "separately": separately,
-        }
+        },
+        REPEATS,
     )
     decisions = len(_GENERATIONS) * task.settings.population * task.settings.episode
     show(f"{network}: NumPy", f"{decisions / times['NumPy']:,.0f} decisions/s")

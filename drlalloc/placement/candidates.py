@@ -12,7 +12,6 @@ from drlalloc.experiment.user_code import UserCode
 from drlalloc.messages import InputError, note
 from drlalloc.placement.algorithms import ALGORITHMS, trainings
 from drlalloc.placement.cases import Case
-from drlalloc.placement.kubernetes.configuration import read_profiles
 from drlalloc.placement.kubernetes.tuned_profile import is_tuned_scheduler, profile_of
 from drlalloc.placement.learner_settings import TRAINING_SETTINGS
 from drlalloc.placement.order_choices import OrderChoice, resolve_orders
@@ -170,6 +169,8 @@ def _candidates(
         else:
             yield Candidate(policy.label, policy, trained=policy.trained)
     elif isinstance(policy, StudyFile):
+        from drlalloc.placement.kubernetes.configuration import read_profiles  # slow to import
+
         for at, (name, profile) in enumerate(read_profiles(policy.path, version).items()):
             label = f"{policy.label}[{name}]" if at else policy.label
             yield Candidate(label, PolicySpec("kubernetes", config=profile.as_config(version)))

@@ -6,6 +6,7 @@ import gc
 import os
 import platform
 import re
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _PARTIAL_COLLECTIONS = 200  # between two full ones; Python's own number is 10
+_IMPORT_SECONDS = 2.5  # with no collection at all
 _UNREADABLE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '([^']*)'")
 
 # The cores that the current task may use for itself.
@@ -83,11 +85,16 @@ def use_platform(name: str) -> None:
         )
 
 
+@cache
 def collect_garbage_seldom() -> None:
     """For a process of our own. Imports make many lasting objects, which Python would search again and again."""
     # Young objects are searched as often as ever, since a few of them can hold large arrays.
     gc.set_threshold(*gc.get_threshold()[:2], _PARTIAL_COLLECTIONS)
     atexit.register(gc.freeze)
+    gc.disable()
+    resuming = threading.Timer(_IMPORT_SECONDS, gc.enable)
+    resuming.daemon = True
+    resuming.start()
 
 
 def run_jax_inline() -> None:

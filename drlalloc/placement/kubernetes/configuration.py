@@ -24,7 +24,6 @@ from drlalloc.placement.kubernetes.yaml_documents import read_documents
 from drlalloc.placement.policies.kubernetes_profile import PLACEHOLDER_DOMAIN, Profile, kubernetes_names
 from drlalloc.tables.text import read_text
 
-FILE = "scheduler.yaml"
 KIND = "KubeSchedulerConfiguration"
 
 Parsed = TypeVar("Parsed", bound=Mapped)

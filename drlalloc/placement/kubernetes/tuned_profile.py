@@ -10,7 +10,6 @@ import numpy as np
 
 from drlalloc.experiment.study import Trained
 from drlalloc.messages import InputError
-from drlalloc.placement.kubernetes.configuration import FILE, scheduler_file
 from drlalloc.placement.policies.kubernetes_profile import (
     CPU,
     DEFAULT_VERSION,
@@ -23,6 +22,8 @@ from drlalloc.placement.policies.kubernetes_profile import (
 from drlalloc.placement.sim.objectives import WAITS
 from drlalloc.placement.training.trials import Trials
 from drlalloc.stored_fields import added
+
+FILE = "scheduler.yaml"
 
 ALGO = "kubernetes"
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
@@ -104,6 +105,8 @@ def profile_of(trained: Trained, label: str = "this folder") -> Profile:
 
 
 def scheduler_files(trained: Trained) -> dict[str, str]:
+    from drlalloc.placement.kubernetes.configuration import scheduler_file  # slow to import
+
     command, versions = "drlalloc train --algo kubernetes", list(_results(trained))
     return {FILE: scheduler_file(profile_of(trained), trained.info["resources"], command, versions)}
 

@@ -16,7 +16,8 @@ from drlalloc.experiment.study import Context, Fit, Trained
 from drlalloc.experiment.workers import Compute, Workers, open_workers
 from drlalloc.files import write_atomic
 from drlalloc.messages import InputError, note
-from drlalloc.placement.kubernetes.configuration import FILE, scheduler_file
+from drlalloc.placement.kubernetes.configuration import scheduler_file
+from drlalloc.placement.kubernetes.tuned_profile import FILE
 from drlalloc.placement.planning.catalogue import as_fleet
 from drlalloc.placement.planning.comparison import Comparison, compare_policies, runs_missed
 from drlalloc.placement.planning.decision import Facts, Record, Scheduler

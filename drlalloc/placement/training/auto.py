@@ -23,6 +23,7 @@ from drlalloc.placement.sim.population import Population
 from drlalloc.placement.training.baselines import alignment_weights, tuned_reserve
 from drlalloc.placement.training.evaluator import Evaluator
 from drlalloc.placement.training.trials import VALIDATION_RUNS, AutoOutcome, AutoTask, Trials
+from drlalloc.runtime.cores import map_on_cores
 from drlalloc.runtime.seeds import key_for
 
 # Ties go to the earliest, so the usually safe ones lead.
@@ -142,11 +143,15 @@ class AutoLearner:
         if self._model is not None:
             stream = self._trials.training_stream(_SCREENING[0])
             tuned["lifetime-alignment"] = alignment_weights(evaluator.training, stream, self._model)
-        state, results = state._replace(heuristic_weights=tuned), []
-        for name in self._names:
+        state = state._replace(heuristic_weights=tuned)
+
+        def result(name: str) -> tuple[float, np.ndarray]:
             validating = evaluator.on_validation(*self._heuristic(name, state, on_validation=True))
             training = evaluator.on_training(*self._heuristic(name, state, on_validation=False), _SCREENING)
-            results.append((validating.mean() + training.mean(), validating))
+            return validating.mean() + training.mean(), validating
+
+        # Compiling takes longer than the runs, so each core takes whole heuristics.
+        results = map_on_cores(result, self._names)
         best = int(np.argmax([total for total, _ in results]))
         return state._replace(heuristic=np.asarray(best, np.int32), heuristic_values=results[best][1])
 
