@@ -98,7 +98,7 @@ class _Truth:
             if run is None:
                 break
             self._failures[run] += 1
-            left, met = left[left.index(run) + 1 :], met - 1
+            left, met = [each for each in left if each != run], met - 1
         return met / len(self._failures)
 
     def least_cost(self, at_most: float) -> float:

@@ -146,7 +146,8 @@ def drain(queue: deque[tuple[Name, Callable[[], Any]]], workers: Workers) -> Ite
     while queue or running:
         while queue and len(running) < workers.in_flight:
             name, task = queue.popleft()
-            running[workers.executor.submit(run_task, task, workers.threads)] = name
+            threads = workers.threads if queue or running else max(workers.threads, workers.threads_alone)
+            running[workers.executor.submit(run_task, task, threads)] = name
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             result, notes = future.result()
             for text in notes:

@@ -9,7 +9,7 @@ import signal
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ from drlalloc.runtime.batching import is_batched
 from drlalloc.runtime.cores import (
     THREADS,
     available_cores,
+    cancelling,
     collect_garbage_seldom,
     configure_backend,
     run_jax_inline,
@@ -34,6 +35,7 @@ from drlalloc.runtime.cores import (
 from drlalloc.runtime.sharing import sharing
 
 CONNECT_SECONDS = 10
+_MOST_THREADS = 4  # more would wait for each other's Python code
 
 Result = TypeVar("Result")
 
@@ -53,6 +55,7 @@ class Workers:
     executor: Executor
     task_limit: Callable[[], int]  # asked afresh, since a cluster can grow
     threads: int = 1  # cores for each task
+    threads_alone: int = 1  # for a task while there is no other, if that is more
     batched: bool = False  # whether to send cells in batches
 
     @property
@@ -69,17 +72,30 @@ class _InProcess(Executor):
 
 
 @contextmanager
-def open_workers(compute: Compute, tasks: int) -> Iterator[Workers]:
+def open_workers(compute: Compute, tasks: int, threaded: bool = False) -> Iterator[Workers]:
+    """With `threaded`, a few cores are threads of this process, which share their streams and compiled code."""
     cores = compute.workers or available_cores()
     opened: AbstractContextManager[Workers]
     if compute.scheduler:
         opened = _dask(compute.scheduler, compute.platform)
     elif compute.in_process or min(cores, tasks) <= 1:
         opened = nullcontext(Workers(_InProcess(), lambda: 1, cores))
+    elif threaded and cores <= _MOST_THREADS:
+        opened = _threads(cores)
     else:
         opened = _processes(min(cores, tasks), max(1, cores // tasks))
     with opened as workers:
         yield replace(workers, batched=is_batched(compute.platform or "cpu"))
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Workers]:
+    pool = ThreadPoolExecutor(count + 1)  # one is often waiting for the interpreter, or for compiled code
+    try:
+        yield Workers(pool, lambda: 2 * count, threads_alone=count)
+    finally:
+        with cancelling():
+            pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

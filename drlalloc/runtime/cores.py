@@ -8,9 +8,9 @@ import platform
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
@@ -29,6 +29,7 @@ _UNREADABLE_ENTRY = re.compile(r"Error reading persistent compilation cache entr
 
 # The cores that the current task may use for itself.
 THREADS: ContextVar[int] = ContextVar("threads", default=1)
+_cancelled = threading.Event()
 
 
 def available_cores() -> int:
@@ -135,8 +136,24 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
-def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+@contextmanager
+def cancelling() -> Iterator[None]:
+    """A thread cannot be killed, so meanwhile every `map_on_cores` ends before its next item."""
+    _cancelled.set()
+    try:
+        yield
+    finally:
+        _cancelled.clear()
+
+
+def map_on_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Compiled code releases the interpreter lock, so threads run it side by side."""
+
+    def function(item: Item) -> Result:
+        if _cancelled.is_set():
+            raise CancelledError
+        return work(item)
+
     if min(THREADS.get(), len(items)) <= 1:
         return [function(item) for item in items]
 

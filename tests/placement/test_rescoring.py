@@ -17,15 +17,15 @@ SIZES = list(itertools.product([1, 3], [0, 0.3, 1, 2], ["", "a"]))
 
 
 def busy_cluster(folder, **settings):
-    """40 unequal DCs, and more jobs than they can hold."""
+    """70 unequal DCs, and more jobs than they can hold."""
     random, jobs = np.random.default_rng(0), 900
-    nodes = [(random.integers(3, 9), random.choice([0, 2, 4]), "ab"[at % 2]) for at in range(40)]
+    nodes = [(random.integers(3, 9), random.choice([0, 2, 4]), "ab"[at % 2]) for at in range(70)]
     rows = []
     for arrival in range(jobs):
         (cpu, gpu, model), count = SIZES[random.integers(len(SIZES))], 1
         if "span" in settings and gpu == 1:
             count = 2
-        rows.append((arrival, random.integers(400), cpu * count, gpu * count, model, count, arrival % 3, 2))
+        rows.append((arrival, random.integers(600), cpu * count, gpu * count, model, count, arrival % 3, 2))
     columns = ["arrival", "duration", "cpu", "gpu", "model", "nodes", "app", "max_per_node"]
     return simulation(
         cluster=write_csv(folder / "nodes.csv", ["cpu", "gpu", "model"], nodes),

@@ -78,7 +78,13 @@ def run_plan(
         digests = Digests()
         _begin(output, request, digests)
         cache = TrialCache(out)
-        with open_workers(compute, _MOST_TASKS * len(request.policies)) as workers, ExitStack() as stack:
+        # Loading a user's file changes the imported modules, which threads share.
+        specs = [spec for each in request.policies for spec in (each.spec, each.spec.order) if spec]
+        threaded = all(spec.code is None for spec in specs)
+        with (
+            open_workers(compute, _MOST_TASKS * len(request.policies), threaded) as workers,
+            ExitStack() as stack,
+        ):
             progress = stack.enter_context(tqdm(desc="planning", unit=" fleets", disable=None, leave=False))
             stack.callback(cache.save)
             runner = TrialRunner(

@@ -1,17 +1,18 @@
 """A problem's runs, which a worker draws and prepares once for all the fleets and policies that it tries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 
-from drlalloc.placement.planning.problem import Problem
+from drlalloc.placement.planning.problem import REPLAY, Problem
 from drlalloc.placement.planning.trial_runner import KnownProblem
 from drlalloc.placement.sim.episode import padded_length
 from drlalloc.placement.sim.simulation import Prepared, Simulation
 from drlalloc.runtime.arrays import on_device
 
 _JOBS_KEPT = 2_000_000  # in the runs of one problem that a worker remembers
+_KEPT = 0.9  # of a run's record, with each new fleet
 
 
 class Run:
@@ -41,3 +42,25 @@ def runs_of(given: KnownProblem) -> tuple[Problem, Callable[[int], Run]]:
     """The first copy of this problem, with all that it has worked out, and its runs by their numbers."""
     problem = given.problem
     return problem, lru_cache(max(2, int(_JOBS_KEPT / problem.scenario.jobs_a_run)))(partial(Run, problem))
+
+
+class Difficulty:
+    """How often each run has made a policy's latest fleets miss. A fleet fails soonest on the hardest runs."""
+
+    def __init__(self) -> None:
+        self._counts: dict[int, np.ndarray] = {}  # misses and tries
+
+    def record(self, has_missed: Mapping[int, bool]) -> None:
+        counts = {run: _KEPT * each for run, each in self._counts.items()}
+        self._counts = counts | {
+            run: np.add(counts.get(run, 0), (missed, 1)) for run, missed in has_missed.items()
+        }
+
+    def hardest_first(self, runs: Sequence[int]) -> list[int]:
+        """The file itself leads, since no fleet may miss it. A run that is not known counts as missed by half."""
+
+        def place(run: int) -> tuple[bool, float]:
+            misses, tries = self._counts.get(run, (0, 0))
+            return run != REPLAY, -(misses + 0.25) / (tries + 0.5)
+
+        return sorted(runs, key=place)

@@ -11,7 +11,7 @@ from drlalloc.placement.kubernetes.tuning import with_random_ties
 from drlalloc.placement.planning.catalogue import Fleet
 from drlalloc.placement.planning.floors import Sizing
 from drlalloc.placement.planning.problem import REPLAY, Problem
-from drlalloc.placement.planning.runs import Run, runs_of
+from drlalloc.placement.planning.runs import Difficulty, Run, runs_of
 from drlalloc.placement.planning.service import service_by_class, total_service
 from drlalloc.placement.planning.trial_runner import ClassService, Measured, PolicyProblem
 from drlalloc.placement.policies.build import Runnable, build_policy, explaining_nan
@@ -27,7 +27,7 @@ from drlalloc.placement.sim.simulation import Simulation
 from drlalloc.placement.targets import METRICS, WORST_CLASS, missed
 from drlalloc.runtime.cores import THREADS, map_on_cores
 
-_SMALLEST_PADDED = 16
+_FIRST_PADDED = (16, 48, 128)  # then powers of two. A loop over 32 is unrolled, and slower than one over 48.
 _HARM_COVERED, _FEW_JOBS = (
     0.8,
     0.1,
@@ -37,21 +37,20 @@ _SLACK = 1.01  # for the rounding of a run's float32 sums
 
 
 def first_failures(subject: PolicyProblem, fleets: Sequence[Fleet], runs: Sequence[int]) -> list[int | None]:
-    """For each fleet, the run that made it fail. The list ends with None at the first fleet that passes."""
-    simulator, problem, order, failures = _simulator(subject), subject.problem, list(runs), list[int | None]()
+    """For each fleet, a run that it missed. The list ends with None at the first fleet that passes."""
+    simulator, problem, failures = _simulator(subject), subject.problem, list[int | None]()
     with explaining_nan(subject.spec.name):
         for fleet in fleets:
-            misses, unplayed = list[int](), list(order)
+            order, has_missed = simulator.difficulty.hardest_first(runs), dict[int, bool]()
             for run, values in simulator.padded(fleet).each(order, may_stop=True):
-                if missed(problem.targets, values):
-                    misses.append(run)
-                unplayed.remove(run)
-                if problem.fails(misses) or not problem.fails([*misses, *unplayed]):
+                has_missed[run] = bool(missed(problem.targets, values))
+                misses = [run for run in has_missed if has_missed[run]]
+                if problem.fails(misses) or not problem.fails([*misses, *order[len(has_missed) :]]):
                     break
+            simulator.difficulty.record(has_missed)
             if not problem.fails(misses):
                 return [*failures, None]
             failures.append(misses[-1])
-            order = sorted(dict.fromkeys([*misses, *order]), key=lambda run: run != REPLAY)
     return failures
 
 
@@ -196,6 +195,7 @@ class _Simulator:
         self._subject, (self.problem, self.run) = subject, runs_of(subject.given)
         scenario = self.problem.scenario
         self._cluster_spec = build_cluster_spec(scenario.cluster, scenario.source, scenario.mix)
+        self.difficulty = Difficulty()
         self._users_code: dict[int, Runnable] = {}
 
     def exact(self, fleet: Fleet) -> _Trial:
@@ -252,7 +252,7 @@ def _on(problem: Problem, cluster: Cluster) -> Scenario:
 
 
 def _padded_size(machines: int) -> int:
-    return max(_SMALLEST_PADDED, 1 << (machines - 1).bit_length())
+    return next((size for size in _FIRST_PADDED if size >= machines), 1 << (machines - 1).bit_length())
 
 
 def _padded_simulation(problem: Problem, of_kinds: ClusterSpec, fleet: Fleet, size: int) -> Simulation:

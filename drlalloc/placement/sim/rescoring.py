@@ -42,7 +42,7 @@ class PerDcPolicy(Policy):
     """A built-in whose score for a DC depends on nothing but the job's size and what runs on that DC."""
 
     dcs_at_once: ClassVar[int] = 8  # that are scored side by side: a vector of float32 on most processors
-    fewest_dcs: ClassVar[int] = 33  # on a smaller cluster, scoring every DC is as fast
+    fewest_dcs: ClassVar[int] = 65  # on a smaller cluster, scoring every DC is as fast
 
     def score_shown(self, params: Params, memory: Memory, obs: Observation, shown: ShownDcs) -> Array:
         """As `score`, but `obs` may show only some of the DCs. `params` and `memory` are for them all."""
