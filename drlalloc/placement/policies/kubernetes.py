@@ -34,7 +34,7 @@ from drlalloc.placement.sim.observation import Departure, Observation
 from drlalloc.placement.sim.policy import Policy
 from drlalloc.placement.sim.rescoring import PerDcPolicy, ShownDcs
 from drlalloc.placement.sim.scenario import Scenario
-from drlalloc.runtime.arrays import add_to_column, look_up, materialize
+from drlalloc.runtime.arrays import add_to_column, look_up, materialize, on_device
 
 _TOP = 100
 # What NodeResourcesFit counts for a pod that requests none: 100m and 200Mi, in cores and GiB.
@@ -73,7 +73,7 @@ class _Amounts(NamedTuple):
     """A row of DCs for each resource. A branch that read the observation's arrays would interleave them."""
 
     free: list[Array]
-    capacity: list[Array]
+    capacity: Array
     demand: Array  # [resources]
 
 
@@ -103,7 +103,7 @@ class Kubernetes(Configured, PerDcPolicy):
         self, params: SchedulerParams, memory: Array | None, obs: Observation, shown: ShownDcs
     ) -> Array:
         profile = params.profile
-        amounts = _Amounts(materialize(list(obs.free.T)), list(obs.capacity.T), obs.demand)
+        amounts = _Amounts(materialize(list(obs.free.T)), obs.capacity.T, obs.demand)
         scored = profile.native | (obs.demand > 0)
         fit = _fit(
             params, profile.resource_weights * scored, None if memory is None else shown.of(memory), amounts
@@ -221,7 +221,7 @@ def profile_arrays(profile: Profile, resources: tuple[str, ...]) -> ProfileArray
         balanced,
         native,
     )
-    return ProfileArrays(*jax.device_put(arrays))
+    return ProfileArrays(*on_device(arrays))
 
 
 def _points(profile: Profile) -> np.ndarray:
@@ -245,7 +245,7 @@ def whole_units(scenario: Scenario) -> WholeUnits:
         is_usable = scale <= _FINEST and amounts[0] * scale >= 0.5
         scales.append(scale if is_usable else 2.0 ** math.ceil(math.log2(2**40 / amounts.max())))
     rows = np.array([scales, np.rint(steps * scales), np.rint(assumed * scales)], np.float32)
-    return WholeUnits(*jax.device_put(list(rows)))
+    return WholeUnits(*on_device(list(rows)))
 
 
 def _assumed(scenario: Scenario) -> np.ndarray:
