@@ -64,7 +64,7 @@ class _Command(NamedTuple):
     turn: float  # seconds
 
 
-def run(generations: int = 60) -> None:
+def run(generations: int = 50) -> None:
     """By default `auto` trains for 200 generations, which would take the release over three minutes."""
     archive = subprocess.run(["git", "archive", _RELEASE], cwd=_ROOT, capture_output=True, check=False)
     if archive.returncode:

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -24,7 +25,7 @@ Result = TypeVar("Result")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _PARTIAL_COLLECTIONS = 200  # between two full ones; Python's own number is 10
-_IMPORT_SECONDS = 2.5  # with no collection at all
+_IMPORT_SECONDS = 2.5  # of CPU time, with no collection at all
 _UNREADABLE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '([^']*)'")
 
 # The cores that the current task may use for itself.
@@ -93,9 +94,13 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], _PARTIAL_COLLECTIONS)
     atexit.register(gc.freeze)
     gc.disable()
-    resuming = threading.Timer(_IMPORT_SECONDS, gc.enable)
-    resuming.daemon = True
-    resuming.start()
+    threading.Thread(target=_collect_after_imports, daemon=True).start()
+
+
+def _collect_after_imports() -> None:
+    while (left := _IMPORT_SECONDS - time.process_time()) > 0:
+        time.sleep(max(left, 0.1))
+    gc.enable()
 
 
 def run_jax_inline() -> None:

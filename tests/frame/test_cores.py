@@ -2,10 +2,13 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import CancelledError
 from contextvars import copy_context
 
 import pytest
 
+from drlalloc.experiment.workers import Compute, open_workers
 from drlalloc.messages import collect_notes, note
 from drlalloc.runtime.cores import THREADS, map_on_cores
 
@@ -94,3 +97,17 @@ def test_a_missing_gpu_is_an_error_and_a_study_without_batches_gets_a_note(toy, 
 
     monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     assert "on the CPU, and not side by side, because the study toy" in toy(*words, "--workers=1").stderr
+
+
+def test_leaving_threaded_workers_ends_a_long_task_at_its_next_run():
+    started = threading.Event()
+
+    def run(_):
+        started.set()
+        time.sleep(0.01)
+
+    with open_workers(Compute(2), 2, threaded=True) as workers:
+        future = workers.executor.submit(map_on_cores, run, range(3000))
+        started.wait()
+    assert isinstance(future.exception(), CancelledError)
+    assert map_on_cores(abs, [-1]) == [1]

@@ -61,7 +61,7 @@ def test_counting_jobs_alone_would_starve_the_large_ones(files):
     assert "large" in machines(blocking=0.1, blocking_weighted=1)
 
 
-def test_an_interrupted_plan_resumes_to_the_same_result(plan, monkeypatch):
+def test_an_interrupted_plan_and_one_on_two_cores_give_the_same_result(plan, monkeypatch):
     answer, calls = runner.run_task, []
 
     def counted(*args):
@@ -77,8 +77,9 @@ def test_an_interrupted_plan_resumes_to_the_same_result(plan, monkeypatch):
     plan("--out", "broken", status=1)
     plan("--out", "broken")
     assert len(calls) == 2 * needed + 1
+    plan("--out", "threads", "--workers", 2)
     for table in Path("whole").glob("*.csv"):
-        assert table.read_text() == Path("broken", table.name).read_text()
+        assert {Path(out, table.name).read_text() for out in ("broken", "threads")} == {table.read_text()}
 
     before = Path("whole/manifest.json").read_text()
     assert "growth was null and is now [2.0]" in plan("--out", "whole", "--growth", 2, status=2).stderr

@@ -220,7 +220,7 @@ class TrialRunner:
                     {f: f not in failed_fleets for f in batch if f in failed_fleets or f in failed_on},
                 )
 
-        # The runs that have failed most fleets go first, so that most fleets need only one.
+        # The runs that have failed most fleets go first, for a worker that has no record of its own yet.
         hardest_first = sorted(runs, key=lambda run: -self._failures[policy][run])
         for at, chunk in enumerate(chunks):
             self._ask(TrialRequest(FIRST_FAILURES, policy, chunk, hardest_first), partial(collect, at))
