@@ -21,7 +21,7 @@ from drlalloc.placement.planning.problem import Problem
 from drlalloc.placement.planning.request import fleet_request
 from drlalloc.placement.planning.search import every_cheaper
 from drlalloc.placement.planning.trial_runner import KnownProblem, PolicyProblem
-from drlalloc.placement.planning.trials import first_failures
+from drlalloc.placement.planning.trials import first_failures_in_order
 from drlalloc.placement.policies.catalogue import PolicySpec
 from drlalloc.placement.settings import PlacementSettings
 from drlalloc.placement.sim.streams import Stream
@@ -94,11 +94,11 @@ class _Truth:
     def share_met(self, fleet: Fleet, give_up_under: float = 0) -> float:
         left, met = [run for run, _ in self._failures.most_common()], len(self._failures)
         while left and met >= give_up_under * len(self._failures):
-            (run,) = first_failures(self._subject, [fleet], left)
+            (run,) = first_failures_in_order(self._subject, [fleet], left)
             if run is None:
                 break
             self._failures[run] += 1
-            left, met = [each for each in left if each != run], met - 1
+            left, met = left[left.index(run) + 1 :], met - 1
         return met / len(self._failures)
 
     def least_cost(self, at_most: float) -> float:

@@ -20,7 +20,8 @@ def is_batched(platform: str | None = None) -> bool:
 
 
 def note_one_by_one(reason: str) -> None:
-    note(f"These runs go one by one on the CPU, and not side by side, because {reason}.")
+    where = " on the CPU" if os.environ.get("JAX_DEFAULT_DEVICE") == "cpu" else ""
+    note(f"These runs go one by one{where}, and not side by side, because {reason}.")
 
 
 @contextmanager

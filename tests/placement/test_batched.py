@@ -121,6 +121,6 @@ def counting_up(obs):
 )
 def test_what_cannot_be_batched_runs_one_by_one_with_a_note(monkeypatch, policy, settings, reason):
     monkeypatch.setenv("DRLALLOC_BATCHED", "1")
-    with pytest.warns(UserWarning, match=f"one by one on the CPU.*{reason}"):
+    with pytest.warns(UserWarning, match=f"go one by one.*{reason}"):
         table = drlalloc.evaluate(policy, load=[50, 60], jobs=100, warmup=0, runs=2, **settings)
     assert table.query("metric == 'utilization_cpu'")["mean"].between(0.05, 0.9).tolist() == [True, True]

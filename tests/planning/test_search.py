@@ -179,7 +179,8 @@ def test_a_verdict_does_not_depend_on_the_order_of_runs_or_on_stopping_early(fil
         passes = REPLAY not in misses and len(misses) <= 2
         counts.add(len(misses))
         for order in (runs, runs[::-1]):
-            assert (trials.first_failures(subject, [fleet], order) == [None]) == passes
+            for verdicts in (trials.first_failures, trials.first_failures_in_order):
+                assert (verdicts(subject, [fleet], order) == [None]) == passes
     assert {2, 3} <= counts
 
 

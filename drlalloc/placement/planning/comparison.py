@@ -8,12 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drlalloc.experiment.study import Task
 from drlalloc.placement.planning.catalogue import Fleet
 from drlalloc.placement.planning.deployment import deployment_of, tuned_scheduler
 from drlalloc.placement.planning.floors import Sizing, floors_of
 from drlalloc.placement.planning.problem import FIRST_CHECK, LARGEST_MULTIPLE, Problem, Request
 from drlalloc.placement.planning.search import Search, Steps, larger_fleets
-from drlalloc.placement.planning.trial_runner import MEASURE, Measured, TrialRequest, TrialRunner
+from drlalloc.placement.planning.trial_runner import (
+    FIRST_FAILURES,
+    FIRST_FAILURES_IN_ORDER,
+    MEASURE,
+    Measured,
+    TrialRequest,
+    TrialRunner,
+)
 from drlalloc.placement.targets import PASS_MARK, missed
 
 _ATTEMPTS = 3
@@ -32,11 +40,12 @@ class Schedule(NamedTuple):
     rounds: Sequence[tuple[float, float]]
     multiples: Sequence[float] = ()  # in which the policies try each other's fleets
     largest: float = LARGEST_MULTIPLE  # of the peak, that a policy tries before it knows the others' fleets
+    task: Task = FIRST_FAILURES  # that tries fleets
 
 
 _MULTIPLES = (0.7, 0.85, 1.1, 1.25, 1.5, 2)
 _RACE = Schedule(1 / 8, ((1 / 4, 0.5), (1 / 2, 0.2), (1, 0.1)), _MULTIPLES, 4)
-_AS_RELEASED = Schedule(1 / 2, ((3 / 4, math.inf), (1, math.inf)))
+_AS_RELEASED = Schedule(1 / 2, ((3 / 4, math.inf), (1, math.inf)), task=FIRST_FAILURES_IN_ORDER)
 SHORT = Schedule(0, ((1 / 6, math.inf),), _MULTIPLES, 2)
 
 
@@ -118,7 +127,7 @@ class Race:
             self._run({policy: search.offer(fleet)})
 
     def _run(self, steps: Mapping[str, Steps[None]]) -> None:
-        self._runner.run(steps, self.runs, self.failed_fleets)
+        self._runner.run(steps, self.runs, self.failed_fleets, self._schedule.task)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypedDict
@@ -27,6 +27,8 @@ _FORMAT = 1
 _FILE = "trials.json"
 _SAVE_SECONDS = 2.0
 FIRST_FAILURES = Task("plan.first_failures", f"{__package__}.trials:first_failures")
+# The run that it names decides the keys of later trials, so a folder of release 39577ea needs the same one.
+FIRST_FAILURES_IN_ORDER = replace(FIRST_FAILURES, code=f"{FIRST_FAILURES.code}_in_order")
 WORST_VALUES = Task("plan.worst_values", f"{__package__}.trials:worst_values")
 MEASURE = Task("plan.measure", f"{__package__}.trials:measure")
 RUN_VALUES = Task("plan.run_values", f"{__package__}.trials:run_values")
@@ -176,14 +178,16 @@ class TrialRunner:
         searches: Mapping[str, Steps[None]],
         runs: Sequence[int],
         failed_fleets: Mapping[str, set[Fleet]],
+        task: Task = FIRST_FAILURES,
     ) -> None:
         """Run each policy's search to its end. `failed_fleets` are not simulated again, and gain new failures."""
         for policy, steps in searches.items():
-            self._advance(policy, steps, runs, failed_fleets[policy], None)
+            self._advance(task, policy, steps, runs, failed_fleets[policy], None)
         self._work()
 
     def _advance(
         self,
+        task: Task,
         policy: str,
         steps: Steps[None],
         runs: Sequence[int],
@@ -213,6 +217,7 @@ class TrialRunner:
                 self._failures[policy].update(run for run in failed_on.values() if run is not None)
                 failed_fleets.update(fleet for fleet, run in failed_on.items() if run is not None)
                 self._advance(
+                    task,
                     policy,
                     steps,
                     runs,
@@ -223,7 +228,7 @@ class TrialRunner:
         # The runs that have failed most fleets go first, for a worker that has no record of its own yet.
         hardest_first = sorted(runs, key=lambda run: -self._failures[policy][run])
         for at, chunk in enumerate(chunks):
-            self._ask(TrialRequest(FIRST_FAILURES, policy, chunk, hardest_first), partial(collect, at))
+            self._ask(TrialRequest(task, policy, chunk, hardest_first), partial(collect, at))
 
     def _ask(self, trial: TrialRequest, then: Callable[[Any], None]) -> None:
         subject, task = self._subject(trial.policy), trial.task

@@ -38,20 +38,42 @@ _SLACK = 1.01  # for the rounding of a run's float32 sums
 
 def first_failures(subject: PolicyProblem, fleets: Sequence[Fleet], runs: Sequence[int]) -> list[int | None]:
     """For each fleet, a run that it missed. The list ends with None at the first fleet that passes."""
-    simulator, problem, failures = _simulator(subject), subject.problem, list[int | None]()
-    with explaining_nan(subject.spec.name):
-        for fleet in fleets:
-            order, has_missed = simulator.difficulty.hardest_first(runs), dict[int, bool]()
-            for run, values in simulator.padded(fleet).each(order, may_stop=True):
-                has_missed[run] = bool(missed(problem.targets, values))
-                misses = [run for run in has_missed if has_missed[run]]
-                if problem.fails(misses) or not problem.fails([*misses, *order[len(has_missed) :]]):
-                    break
-            simulator.difficulty.record(has_missed)
-            if not problem.fails(misses):
-                return [*failures, None]
-            failures.append(misses[-1])
+    difficulty, failures = _simulator(subject).difficulty, list[int | None]()
+    for fleet in fleets:
+        played, misses = _until_decided(subject, fleet, difficulty.hardest_first(runs))
+        difficulty.record({run: run in misses for run in played})
+        if not subject.problem.fails(misses):
+            return [*failures, None]
+        failures.append(misses[-1])
     return failures
+
+
+def first_failures_in_order(
+    subject: PolicyProblem, fleets: Sequence[Fleet], runs: Sequence[int]
+) -> list[int | None]:
+    """The same verdicts, from the runs in the order given, after those that the last fleet missed."""
+    order, failures = list(runs), list[int | None]()
+    for fleet in fleets:
+        _, misses = _until_decided(subject, fleet, order)
+        if not subject.problem.fails(misses):
+            return [*failures, None]
+        failures.append(misses[-1])
+        order = sorted(dict.fromkeys([*misses, *order]), key=lambda run: run != REPLAY)
+    return failures
+
+
+def _until_decided(subject: PolicyProblem, fleet: Fleet, runs: list[int]) -> tuple[list[int], list[int]]:
+    """The runs that it takes to know whether the fleet passes, and those of them that it missed."""
+    problem, played, misses = subject.problem, 0, list[int]()
+    with explaining_nan(subject.spec.name):
+        for played, (run, values) in enumerate(
+            _simulator(subject).padded(fleet).each(runs, may_stop=True), 1
+        ):
+            if missed(problem.targets, values):
+                misses.append(run)
+            if problem.fails(misses) or not problem.fails([*misses, *runs[played:]]):
+                break
+    return runs[:played], misses
 
 
 def run_values(subject: PolicyProblem, fleet: Fleet, runs: Sequence[int]) -> list[Values]:
