@@ -8,9 +8,9 @@ FAST_TESTS := tests/traces tests/report tests/resolver tests/*/test_claims.py te
 	$(addprefix tests/frame/test_,folders.py layers.py statistics.py) tests/placement/test_simulator.py
 # Each simulator against its model in plain Python, and the fused loop against the unfused one.
 REFERENCE_TESTS := $(addprefix tests/,placement/test_simulator.py placement/test_clusters.py \
-	placement/test_batch_queues.py kubernetes/test_scores.py batch/test_assignment.py batch/test_deeprm.py \
+	placement/test_batch_queues.py placement/test_rescoring.py kubernetes/test_scores.py batch/test_assignment.py batch/test_deeprm.py \
 	batch/test_tvw.py deadline/test_simulator.py edge/test_scheduling.py energy/test_policies.py \
-	frame/test_fusion.py frame/test_cores.py)
+	frame/test_fusion.py frame/test_cores.py placement/test_batched.py)
 
 .PHONY: install reproduce reproduce-all test test-fast install-newest test-newest test-kubernetes lint bench bench-more bench-gpu bench-planning publish
 

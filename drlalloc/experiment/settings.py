@@ -26,7 +26,9 @@ MAX_LIST_LENGTH = 10_000
 class SettingsGroup(BaseModel):
     """A frozen, validated group of settings."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     # For each setting that a release added, the value that gives the behaviour from before it.
     # Older folders go on with that value. Changing a default needs no entry.

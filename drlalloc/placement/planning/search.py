@@ -6,6 +6,7 @@ first. A larger fleet nearly always serves better. That decides what is tried ea
 
 import math
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import TypeVar
 
 import numpy as np
@@ -127,7 +128,10 @@ class Search:
     def _promising(self, fleets: list[Fleet]) -> list[Fleet]:
         """Without those that are part of a fleet that failed."""
         failed = np.array([fleet for fleet, passed in self.verdicts.items() if not passed])
-        return [fleet for fleet in fleets if not (len(failed) and (failed >= fleet).all(axis=1).any())]
+        is_part, counts = np.zeros(len(fleets), bool), np.reshape(fleets, (-1, len(self._catalogue))).T.copy()
+        for larger in failed:
+            is_part |= (counts <= larger[:, None]).all(axis=0)
+        return list(compress(fleets, ~is_part))
 
     def _try(self, fleets: list[Fleet]) -> Steps[bool]:
         """Try them in order until one passes and becomes the best, and say whether one did."""
