@@ -162,7 +162,7 @@ def build_cluster_spec(cluster: Cluster, source: Source, mix: SizeMix) -> Cluste
         "needs": needs,
         "allowed": allowed,
         "rule": rule,
-        "span": None if source.span is None else np.append(source.span, 1).astype(np.int32),
+        "span": None if source.span is None else np.append(source.span, np.int32(1)).astype(np.int32),
         "sizes_allowed": sizes_allowed,
     }
     return ClusterSpec(

@@ -283,7 +283,7 @@ class Meter:
         for needs, capacity in zip(
             self._cluster_spec.needs.T[:resources], self._cluster_spec.empty.free, strict=False
         ):
-            largest_first = np.cumsum(np.append(0, np.sort(capacity)[::-1]), dtype=np.int64)
+            largest_first = np.append(0, np.cumsum(np.sort(capacity)[::-1], dtype=np.int64))
             used = np.cumsum(np.asarray(needs)[kind] * step, dtype=np.int64)
             np.maximum(fewest, np.searchsorted(largest_first, used), out=fewest)
         return on | {"machines_on_floor": float(np.diff(fewest, prepend=0) @ after)}
