@@ -11,7 +11,7 @@ from drlalloc.placement.sim.episode import padded_length
 from drlalloc.placement.sim.simulation import Prepared, Simulation
 from drlalloc.runtime.arrays import on_device
 
-_JOBS_KEPT = 2_000_000  # in the runs of one problem that a worker remembers
+_JOBS_KEPT = 4_000_000  # in the runs of one problem that a worker remembers
 _KEPT = 0.9  # of a run's record, with each new fleet
 
 
