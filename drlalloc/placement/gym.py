@@ -22,6 +22,7 @@ from drlalloc.placement.sim.job_decisions import JobDecisions
 from drlalloc.placement.sim.observation import Observation
 from drlalloc.placement.sim.orders import UserHistory, WaitingJobs
 from drlalloc.placement.sim.stepping import Progress
+from drlalloc.runtime.arrays import stack_trees
 from drlalloc.runtime.forks import safe_from_forks
 from drlalloc.traces.fetch import traces_folder
 
@@ -73,7 +74,7 @@ class _Copies:
             self._runs[copy] += 1
             self._made[copy] = self._episodes.of_run(self._seeds[copy], self._runs[copy])
         made = [self._made[copy] for copy in range(len(which))]
-        self._stacked = jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *made))
+        self._stacked = jax.device_put(stack_trees(made))
         self._progress, view = self._begin(self._stacked, self._progress, which)
         self._view = np.asarray(view)
 

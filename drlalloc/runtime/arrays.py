@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from drlalloc.runtime.batching import in_a_batch
@@ -181,6 +182,12 @@ def elu(values: Array) -> Array:
 def _elu_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     result = elu(primals[0])
     return result, tangents[0] * jnp.where(result > 0, 1, result + 1)
+
+
+def stack_trees(trees: Sequence[Carry]) -> Carry:
+    """One tree of NumPy arrays, each with a new first axis over `trees`."""
+    stacked: Carry = jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
+    return stacked
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,8 +17,7 @@ from drlalloc.placement.sim.policy import Params
 from drlalloc.placement.sim.scenario import Scenario
 from drlalloc.placement.sim.simulation import Prepared, Simulation
 from drlalloc.placement.sim.streams import Stream
-
-Tree = TypeVar("Tree")
+from drlalloc.runtime.arrays import stack_trees
 
 _LENGTHS = 16  # scans have one of this many lengths for each length of episode, so few are compiled
 
@@ -54,7 +53,7 @@ def run_side_by_side(
         for each in sets
     ]
     episodes = jax.device_put(episodes_of(prepared), jax.devices()[0])
-    cluster, params = _stack([(each.simulation.cluster_spec, each.params) for each in sets])
+    cluster, params = stack_trees([(each.simulation.cluster_spec, each.params) for each in sets])
     outcome = _checked(play_batch(compiled, cluster, params, episodes))
 
     def schedules(at: int) -> list[Schedule]:
@@ -107,14 +106,9 @@ def _checked(outcome: Outcome) -> Outcome:
 
 def episodes_of(sets: Sequence[Sequence[Prepared]]) -> Episode:
     """With the first axes [sets, runs], and without most of the events that only pad them."""
-    episodes = _stack([_stack([run.episode for run in runs]) for runs in sets])
+    episodes = stack_trees([stack_trees([run.episode for run in runs]) for runs in sets])
     assert episodes.codes is not None
     most = max(len(run.events.code) for runs in sets for run in runs if run.events is not None)
     return episodes._replace(
         codes=episodes.codes[..., : most + -most % (episodes.codes.shape[-1] // _LENGTHS)]
     )
-
-
-def _stack(trees: Sequence[Tree]) -> Tree:
-    stacked: Tree = jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
-    return stacked

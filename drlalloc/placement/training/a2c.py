@@ -28,6 +28,7 @@ from drlalloc.placement.sim.stepping import Progress
 from drlalloc.placement.sim.streams import Stream
 from drlalloc.placement.training.learner import DIRECTIONS, FINAL_SHARE, ValidatedLearner
 from drlalloc.placement.training.trials import TrainingTask
+from drlalloc.runtime.arrays import stack_trees
 from drlalloc.runtime.batching import is_batched, note_one_by_one
 from drlalloc.runtime.fusion import fused_jit
 from drlalloc.runtime.seeds import key_for
@@ -118,7 +119,7 @@ class A2cLearner(ValidatedLearner[Weights]):
             )
             for at, stream in enumerate(streams)
         ]
-        episodes = jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *made))
+        episodes = jax.device_put(stack_trees(made))
         progress, loads = (
             self._begin(episodes),
             np.stack([_log_load(each, task.scenario) for each in streams]),

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from drlalloc.runtime.arrays import stack_trees
 from drlalloc.studies.batch.assignment import (
     Assignment,
     Floats,
@@ -228,7 +229,7 @@ def search(
     """The best assignment that `gaaco`, `aco` or `sa` sees for each problem."""
     tasks = problems[0].tasks
     prepared = [prepare(problem, weights) for problem in problems]
-    instances = jax.device_put(jax.tree.map(lambda *each: np.stack(each), *prepared))
+    instances = jax.device_put(stack_trees(prepared))
     if method == "sa":
         found = _anneal(instances, tasks, rngs, generations)
     else:
